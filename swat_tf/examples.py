@@ -1,0 +1,75 @@
+"""Turns inputs and labels, as users bring them, into float32 examples and class indices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def as_inputs(x: Any) -> np.ndarray:
+    """One float32 array with a row per example. Values are converted, never rescaled."""
+    if isinstance(x, dict):
+        raise ValueError("`x` must be one array. Models with several inputs are not supported.")
+    try:
+        x = np.asarray(x, "float32")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"`x` must be one array of numbers ({error}). Text and categories can't be perturbed: encode them."
+        ) from None
+    if x.size == 0:
+        raise ValueError("There are no examples.")
+    if x.ndim < 2:
+        raise ValueError(f"`x` must have a row per example and a feature axis. Received shape {x.shape}.")
+    return x
+
+
+def as_labels(y: Any, count: int, num_classes: int, class_names: Sequence[str] | None = None) -> np.ndarray:
+    """`count` int32 class indices, from integers, a column, one-hot rows or class names."""
+    if y is None:
+        raise ValueError("The labels `y` are missing.")
+    y = np.atleast_1d(np.asarray(y))
+    if len(y) != count:
+        raise ValueError(f"There are {count} examples but {len(y)} labels.")
+    if y.size == count:
+        y = y.reshape(count)
+    if y.dtype.kind in "OSUT" and isinstance(y.flat[0], str | bytes):
+        return _indices_of_names(y.astype(str), class_names)
+    y = y.astype("float64")
+    if not np.isfinite(y).all():
+        raise ValueError("The labels hold NaN or infinite values. Drop those examples.")
+    if y.ndim > 1:
+        return _indices_of_one_hot(y, num_classes)
+    if np.any(y != np.round(y)):
+        raise ValueError(f"Labels must be whole class numbers. Found {y[y != np.round(y)][0]:g}.")
+    if y.min() < 0 or y.max() >= num_classes:
+        raise ValueError(
+            f"The labels range from {y.min():g} to {y.max():g}, but the model has {num_classes} classes. "
+            f"Number them from 0 to {num_classes - 1}."
+        )
+    return y.astype("int32")
+
+
+def _indices_of_one_hot(y: np.ndarray, num_classes: int) -> np.ndarray:
+    if y.shape[1:] != (num_classes,):
+        raise ValueError(
+            f"The labels have shape {y.shape}, but the model has {num_classes} classes. "
+            "Give one class number per example, or one-hot rows."
+        )
+    if y.min() < 0 or not np.allclose(y.sum(axis=1), 1, atol=1e-2):
+        raise ValueError("One-hot labels must sum to 1 in each row: an example belongs to one class.")
+    return y.argmax(axis=1).astype("int32")
+
+
+def _indices_of_names(y: np.ndarray, class_names: Sequence[str] | None) -> np.ndarray:
+    if class_names is None or y.ndim != 1:
+        raise ValueError(
+            "The labels are text, and the model doesn't record which output is which class. "
+            "Pass `class_names` in the order of the outputs, or give class numbers."
+        )
+    index = {name: number for number, name in enumerate(class_names)}
+    unknown = sorted(set(y.tolist()) - set(index))
+    if unknown:
+        raise ValueError(f"The labels {unknown[:5]} are not among the model's classes {list(class_names)}.")
+    return np.array([index[name] for name in y.tolist()], "int32")

@@ -1,0 +1,44 @@
+"""Folders in which long work keeps its progress."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from swat_tf.formats import documents
+
+MANIFEST = "swat_tf_run.json"
+
+
+def open_folder(
+    folder: str | os.PathLike[str],
+    kind: str,
+    identity: dict[str, Any],
+    defaults: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Claims `folder` for the work that `identity` describes, or checks that it is already that work's.
+
+    Args:
+        folder: Made if missing. It is left as it was on a mismatch.
+        kind: The kind of work, such as `"evaluation"`.
+        identity: Fingerprints and settings, fit for JSON, that must be equal in every run.
+        defaults: Choices made at random, such as a seed that the user left open. The first run's are kept.
+
+    Returns:
+        The first run's `defaults`.
+    """
+    manifest = Path(folder) / MANIFEST
+    identity = orjson.loads(documents.dumps(identity))
+    if not manifest.exists():
+        documents.write(manifest, kind, {"identity": identity, "defaults": defaults or {}})
+    stored = documents.read(manifest, kind)
+    changed = sorted(k for k in identity | stored["identity"] if identity.get(k) != stored["identity"].get(k))
+    if changed:
+        raise ValueError(
+            f"{folder} holds another {kind}: it differs in {', '.join(changed)}. "
+            "Use the same settings to go on with it, or give a new folder."
+        )
+    return stored["defaults"]

@@ -1,0 +1,100 @@
+"""What the attacker may do: a norm, a budget and the range of valid inputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+NORMS = ("linf", "l2")
+
+Bounds = tuple[ArrayLike, ArrayLike] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Threat:
+    """A validated threat model. Its fields are plain floats and lists, so it compares and saves as is.
+
+    Args:
+        epsilon: The budget, in the units of the input. An array gives one budget per feature: the norm then
+            applies to the perturbation divided by it, and a zero holds its feature fixed.
+        norm: `"linf"` or `"l2"`.
+        bounds: The lowest and highest valid input, as numbers or per feature. `None` is unbounded.
+    """
+
+    epsilon: Any
+    norm: str = "linf"
+    bounds: Any = (0.0, 1.0)
+
+    def __post_init__(self) -> None:
+        if self.norm not in NORMS:
+            raise ValueError(f"`norm` must be 'linf' or 'l2'. Received: {self.norm!r}.")
+        epsilon = _numbers(self.epsilon, "epsilon")
+        if not np.all(np.isfinite(epsilon) & (epsilon >= 0)):
+            raise ValueError(f"`epsilon` must be finite and not negative. Received: {self.epsilon!r}.")
+        object.__setattr__(self, "epsilon", epsilon.tolist())
+        if self.bounds is None:
+            return
+        if not hasattr(self.bounds, "__len__") or len(self.bounds) != 2:
+            raise ValueError(f"`bounds` must be (lowest, highest) or None. Received: {self.bounds!r}.")
+        lower, upper = (_numbers(bound, "bounds") for bound in self.bounds)
+        if not (np.all(lower <= upper) and np.any(lower < upper)):
+            raise ValueError(f"`bounds` must be (lowest, highest), in that order. Received: {self.bounds!r}.")
+        object.__setattr__(self, "bounds", (lower.tolist(), upper.tolist()))
+        covers_range = (epsilon >= upper - lower) | (epsilon == 0)
+        if self.norm == "linf" and np.all(covers_range) and np.any(epsilon > 0):
+            raise ValueError(
+                f"An L-infinity epsilon of {self.epsilon} covers the whole input range {self.bounds}, so any "
+                "input could become any other. Epsilon is in the units of the input: for 8 grey levels on "
+                "images in [0, 1], pass 8/255."
+            )
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Epsilon and the lower and upper bound as float32 arrays. A missing bound is infinite."""
+        lower, upper = self.bounds or (-np.inf, np.inf)
+        return np.asarray(self.epsilon, "float32"), np.asarray(lower, "float32"), np.asarray(upper, "float32")
+
+    def check_shape(self, example_shape: tuple[int, ...]) -> None:
+        """Refuses per-feature settings that don't fit one example."""
+        for name, values in zip(("epsilon", "bounds", "bounds"), self.arrays(), strict=True):
+            try:
+                np.broadcast_to(values, example_shape)
+            except ValueError:
+                raise ValueError(
+                    f"`{name}` has shape {values.shape}, which doesn't fit examples of shape "
+                    f"{example_shape}. Give one number, or one per feature."
+                ) from None
+
+    def check_inputs(self, x: np.ndarray) -> None:
+        """Refuses examples that an attack would have to clip: that would measure another problem."""
+        self.check_shape(x.shape[1:])
+        _, lower, upper = self.arrays()
+        lowest, highest = x.min(axis=0), x.max(axis=0)
+        if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
+            raise ValueError("The inputs hold NaN or infinite values. Fill them in, or drop those examples.")
+        if np.any(lowest < lower) or np.any(highest > upper):
+            raise ValueError(
+                f"The inputs range from {lowest.min():.9g} to {highest.max():.9g}, outside the bounds "
+                f"{self.bounds}. Rescale them, or pass their true range as `bounds` (None is unbounded) with "
+                "epsilon in the same units."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The constructor's arguments, fit for JSON, which has no infinity."""
+        bounds = self.bounds and [_finite_or_text(bound) for bound in self.bounds]
+        return {"epsilon": self.epsilon, "norm": self.norm, "bounds": bounds}
+
+
+def _numbers(value: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(value, "float64")
+    except (TypeError, ValueError):
+        raise ValueError(f"`{name}` must hold numbers. Received: {value!r}.") from None
+
+
+def _finite_or_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_finite_or_text(item) for item in value]
+    return value if np.isfinite(value) else str(value)

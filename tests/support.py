@@ -1,0 +1,27 @@
+"""Small models and data whose right answers are known."""
+
+import keras
+import numpy as np
+
+
+def linear_problem(count=200, features=12, classes=4, seed=0):
+    """Weights, biases, inputs well inside (0, 1), and the labels that the weights give them."""
+    rng = np.random.default_rng(seed)
+    weights = rng.normal(size=(features, classes)).astype("float32")
+    biases = (-0.5 * weights.sum(axis=0)).astype("float32")
+    x = rng.uniform(0.3, 0.7, (count, features)).astype("float32")
+    return weights, biases, x, (x @ weights + biases).argmax(axis=1)
+
+
+def linear_model(weights, biases, activation=None):
+    model = keras.Sequential([keras.Input((len(weights),)), keras.layers.Dense(len(biases), activation)])
+    model.set_weights([weights, biases])
+    return model
+
+
+def distance_to_boundary(weights, biases, x, y, norm="linf"):
+    """The least budget that makes a linear model wrong, ignoring bounds. Negative if it already is."""
+    logits = x.astype("float64") @ weights + biases
+    gaps = logits[np.arange(len(y)), y][:, None] - logits
+    slopes = np.linalg.norm(weights.T[y][:, None] - weights.T[None], ord={"linf": 1, "l2": 2}[norm], axis=2)
+    return np.divide(gaps, slopes, out=np.full_like(gaps, np.inf), where=slopes > 0).min(axis=1)
