@@ -8,11 +8,11 @@ from typing import Any
 
 import keras
 
-from swat_tf.classifiers.base import Classifier
+from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
 from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.formats.metadata import Metadata
 
-__all__ = ["Classifier", "load"]
+__all__ = ["Classifier", "QueryBudgetExceeded", "load"]
 
 
 def load(model: Any, **options: Any) -> Classifier:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+from collections.abc import Iterator
 
 import tensorflow as tf
 
 from swat_tf.classifiers.logits import probe_outputs, to_logits
 from swat_tf.formats.metadata import Metadata
+
+
+class QueryBudgetExceeded(RuntimeError):
+    """The next request to a served model would go over the query budget, so it was not sent."""
 
 
 class Classifier(abc.ABC):
@@ -17,10 +23,14 @@ class Classifier(abc.ABC):
         metadata: What the model records about its threat and classes.
         input_shape: The shape of one example as the model declares it, or None if it doesn't.
         has_gradients: False if `logits` is known not to be differentiable.
+        queries: How many examples have been sent to a served model. None for a local one.
+        version: The pinned version of an exported or served model, if it has one.
         num_classes: Known after `prepare`.
     """
 
     has_gradients = True
+    queries: int | None = None
+    version: int | None = None
     num_classes: int
 
     def __init__(
@@ -42,6 +52,11 @@ class Classifier(abc.ABC):
     @abc.abstractmethod
     def fingerprint(self) -> str:
         """A digest that changes when the model does."""
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        """Wrap all work in this: an error that the model raised inside a graph comes out as itself."""
+        yield
 
     def prepare(self, example_shape: tuple[int, ...]) -> None:
         """Checks that the model takes such examples, and learns what it returns. Call before `logits`."""
