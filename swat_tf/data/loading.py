@@ -1,0 +1,128 @@
+"""Finds the reader for a source, and brings what it read into one form."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from swat_tf.data import catalog, idx, images, npz, tables
+from swat_tf.data.containers import Data, Stored
+from swat_tf.data.labels import number_classes
+from swat_tf.examples import as_inputs
+
+SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
+_SAMPLE_NAMES = ("fashionmnistsample", "fmnistsample")
+# Spellings without case or punctuation, and their names in tensorflow-datasets.
+_WELL_KNOWN = {
+    "fashionmnist": "fashion_mnist",
+    "fmnist": "fashion_mnist",
+    "mnist": "mnist",
+    "svhn": "svhn_cropped",
+    "svhncropped": "svhn_cropped",
+    "cifar10": "cifar10",
+    "cifar100": "cifar100",
+}
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    class_names: Sequence[str] | None = None,
+    test_only: bool = False,
+    pixel_range: tuple[float, float] = (0.0, 1.0),
+    image_shape: Sequence[int] | None = None,
+    label_column: str | None = None,
+    feature_columns: Sequence[str] | None = None,
+    ignore_columns: Sequence[str] = (),
+    data_dir: str | os.PathLike[str] | None = None,
+) -> Data:
+    """Read a labelled data set into memory. Nothing is unpickled.
+
+    Args:
+        source: An `.npz` or `.csv` file; a folder of IDX files, of images by class, or with `train.csv` and
+            `test.csv`; "fashion-mnist-sample", which ships in the package; or a tensorflow-datasets name such
+            as "fashion-mnist", "mnist", "svhn", "cifar10" or "cifar100". A path that exists wins over a name.
+        class_names: The classes in the order of a model's outputs. The source may lack some of them.
+        test_only: Leave out the training part if there is a test part.
+        pixel_range: What 0 and 255 become in 8-bit images. Other values are never rescaled.
+        image_shape: `(height, width)` or `(height, width, channels)`, to which image files and images from
+            tensorflow-datasets are brought.
+        label_column: A table's column of labels. By default, the one named label, class, target or y.
+        feature_columns: A table's input columns, in the model's order. By default, all the others.
+        ignore_columns: Columns to leave out of that default, such as an ID.
+        data_dir: Where tensorflow-datasets keeps its data.
+
+    Raises:
+        ValueError: The source is missing, unreadable, ambiguous or too large. The message gives the fix.
+    """
+    if not pixel_range[0] < pixel_range[1]:
+        raise ValueError(f"`pixel_range` must be (lowest, highest). Received: {pixel_range}.")
+    path = Path(source).expanduser()
+    spelling = "" if path.exists() else re.sub(r"[-_ ]", "", str(source).lower())
+    if spelling in _SAMPLE_NAMES:
+        stored = npz.read(SAMPLE)
+    elif not path.exists():
+        stored = catalog.read(_WELL_KNOWN.get(spelling, str(source)), data_dir, image_shape, test_only)
+    elif path.suffix.lower() == ".npz":
+        stored = npz.read(path)
+    elif table_files := tables.find(path):
+        stored = tables.read(table_files, label_column, feature_columns, ignore_columns, class_names)
+    elif path.is_file():
+        raise ValueError(f"{path} is not an .npz or .csv file. For images or IDX files, give their folder.")
+    elif idx_files := idx.find(path):
+        stored = idx.read(idx_files)
+    else:
+        stored = images.read(path, image_shape, test_only)
+
+    raw = {"test": stored.splits["test"]} if test_only and "test" in stored.splits else stored.splits
+    _check_parts(stored, source)
+    # Text labels are numbered over every part, so that `test_only` can't change the order.
+    labels, names = number_classes([y for _, y in stored.splits.values()], stored.class_names, class_names)
+    numbers = dict(zip(stored.splits, labels, strict=True))
+    splits = {part: (_inputs(x, pixel_range, source), numbers[part]) for part, (x, _) in raw.items()}
+    is_image = all(_is_image(x) for x, _ in raw.values())
+    return Data(
+        train=splits.get("train"),
+        test=splits.get("test"),
+        class_names=names,
+        bounds=(float(pixel_range[0]), float(pixel_range[1])) if is_image else None,
+        feature_names=stored.feature_names,
+        public=spelling in _WELL_KNOWN or spelling in _SAMPLE_NAMES,
+    )
+
+
+def _check_parts(stored: Stored, source: object) -> None:
+    for part, (x, y) in stored.splits.items():
+        if x.ndim < 2 or x.size == 0:
+            raise ValueError(f"The {part} part of {source} has no examples: its inputs have shape {x.shape}.")
+        if y.shape[:1] != x.shape[:1]:
+            raise ValueError(
+                f"The {part} part of {source} has {len(x)} examples but labels of shape {y.shape}."
+            )
+    inputs = [x for x, _ in stored.splits.values()]
+    if len({(x.shape[1:], _is_8_bit_image(x)) for x in inputs}) > 1:
+        found = " and ".join(f"{x.dtype} {x.shape[1:]}" for x in inputs)
+        raise ValueError(f"The parts of {source} must hold the same kind of example, not {found}.")
+
+
+def _is_8_bit_image(x: np.ndarray) -> bool:
+    return x.dtype == np.uint8 and x.ndim >= 3
+
+
+def _is_image(x: np.ndarray) -> bool:
+    """Errs toward yes: 0-255 floats then fail the check of their bounds, rather than look robust."""
+    if x.ndim != 3 or _is_8_bit_image(x):
+        return x.ndim >= 3
+    return bool(x.min() >= 0 and (x.max() <= 1 or (x.max() <= 255 and np.array_equal(x, np.round(x)))))
+
+
+def _inputs(x: np.ndarray, pixel_range: tuple[float, float], source: object) -> np.ndarray:
+    if _is_8_bit_image(x):
+        levels = np.linspace(*pixel_range, 256).astype("float32")
+        return levels[x[..., None] if x.ndim == 3 else x]
+    x = as_inputs(x)
+    if not np.isfinite([x.min(), x.max()]).all():
+        raise ValueError(f"{source} holds NaN or infinite inputs. Fill them in, or drop those examples.")
+    return x

@@ -1,0 +1,121 @@
+"""Tables of numeric features with a column of labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from swat_tf.data.containers import Stored
+from swat_tf.data.spreadsheet import read_sheet
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SUFFIXES = (".csv", ".tsv")
+_LABEL_NAMES = ("label", "labels", "class", "target", "y")
+
+
+def find(path: Path) -> dict[str, Path]:
+    """The file of each part: `path` itself, or a folder's train.csv and test.csv."""
+    if path.is_file():
+        return {"train": path} if path.suffix.lower() in _SUFFIXES else {}
+    files = {file.stem.lower(): file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES}
+    return {part: files[part] for part in ("train", "test") if part in files}
+
+
+def read(
+    files: dict[str, Path],
+    label_column: str | None,
+    feature_columns: Sequence[str] | None,
+    ignore_columns: Sequence[str],
+    class_names: Sequence[str] | None,
+) -> Stored:
+    splits = {}
+    for part, path in files.items():
+        table = read_sheet(path)
+        label = _label_column(table, path) if label_column is None else _column(label_column, table, path)
+        if feature_columns is None:
+            left_out = {label, *(_column(name, table, path) for name in ignore_columns)}
+            feature_columns = [name for name in table.columns if name not in left_out]
+        features = [_column(name, table, path) for name in feature_columns]
+        if not features or label in features:
+            raise ValueError(f"{path} needs feature columns apart from its labels, {label!r}.")
+        y = _labels(table[label], path, class_names)
+        splits[part] = np.stack([_numbers(table[name], path) for name in features], axis=1), y
+    return Stored(splits, feature_names=tuple(feature_columns or ()))
+
+
+def _column(name: str, table: pd.DataFrame, path: Path) -> str:
+    if name in table.columns:
+        return name
+    alike = [column for column in table.columns if column.casefold() == name.strip().casefold()]
+    if len(alike) != 1:
+        raise ValueError(f"{path} has no column {name!r}. {_header(table)}")
+    return alike[0]
+
+
+def _label_column(table: pd.DataFrame, path: Path) -> str:
+    found = [name for name in table.columns if name.casefold() in _LABEL_NAMES]
+    y_is_coordinate = len(found) > 1 or (len(table.columns) > 2 and "x" in table.columns.str.casefold())
+    if y_is_coordinate:
+        found = [name for name in found if name.casefold() != "y"]
+    if len(found) != 1:
+        raise ValueError(
+            f"Say which column of {path} holds the labels, with `label_column`. {_header(table)}"
+        )
+    return found[0]
+
+
+def _header(table: pd.DataFrame) -> str:
+    names = [repr(name) for name in table.columns]
+    shown = names if len(names) <= 12 else [*names[:8], "...", *names[-3:]]
+    return f"Its header row, which must name the columns, reads: {', '.join(shown)}."
+
+
+def _numbers(column: pd.Series, path: Path) -> np.ndarray:
+    import pandas as pd
+
+    _refuse(column.isna(), column, path, "Fill it in, or delete the row.")
+    with np.errstate(over="ignore"):
+        values = pd.to_numeric(column, errors="coerce").to_numpy("float32", na_value=np.nan)
+    wrong = ~np.isfinite(values)
+    if wrong.any():
+        # One odd cell leaves a column of decimal commas as text; point at that cell, not at the first comma.
+        odd = pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce").isna().to_numpy()
+        advice = (
+            "A feature must be a finite number, with no unit or thousands separator and one kind of decimal "
+            "mark. Encode categories as numbers, or leave the column out with `ignore_columns`."
+        )
+        _refuse(odd if odd.any() else wrong, column, path, advice)
+    return values
+
+
+def _labels(column: pd.Series, path: Path, class_names: Sequence[str] | None) -> np.ndarray:
+    import pandas as pd
+
+    _refuse(column.isna(), column, path, "Every row needs a label. Delete totals and notes under the table.")
+    text = column.astype(str).str.strip()
+    numbers = pd.to_numeric(text, errors="coerce")
+    if numbers.notna().all():
+        _refuse(numbers % 1 != 0, column, path, "A label must be a whole number or a name.")
+        return numbers.to_numpy("int64")
+    if class_names is None:
+        advice = "Correct it. If it is a class, list all the classes in `class_names`."
+        if numbers.notna().mean() > 0.5:
+            _refuse(numbers.isna(), column, path, f"The other labels are numbers. {advice}")
+        _refuse(text.str.fullmatch(r"(?i)#?n/a|nan|null|\?|-"), column, path, f"It looks missing. {advice}")
+        if text.iloc[-1].casefold() in ("total", "totals", "sum") and (text == text.iloc[-1]).sum() == 1:
+            _refuse(text == text.iloc[-1], column, path, "Delete the row of totals.")
+        spelling = text.groupby(text.str.normalize("NFKC").str.casefold().str.rstrip(".")).transform("first")
+        _refuse(text != spelling, column, path, f"An earlier label is spelled almost alike. {advice}")
+    return text.to_numpy(str)
+
+
+def _refuse(wrong: pd.Series | np.ndarray, column: pd.Series, path: Path, advice: str) -> None:
+    if wrong.any():
+        cells = column[wrong]
+        found = "is empty" if cells.isna().iloc[0] else f"holds {str(cells.iloc[0])!r}"
+        raise ValueError(f"{path}, row {cells.index[0]}: column {column.name!r} {found}. {advice}")
