@@ -4,3 +4,8 @@ import os
 
 # TensorFlow reads this when it is imported. oneDNN's convolutions are much faster on a CPU.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+from swat_tf import attacks, results
+from swat_tf.evaluation import evaluate
+
+__all__ = ["attacks", "evaluate", "results"]

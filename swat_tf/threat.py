@@ -81,6 +81,30 @@ class Threat:
                 "epsilon in the same units."
             )
 
+    def confine(self, x: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """Float32 `candidates`, moved where needed to be within the budget of `x` and the bounds, exactly."""
+        _, lower, upper = self.arrays()
+        epsilon = np.asarray(self.epsilon)
+        move = np.clip(np.clip(candidates, lower, upper).astype("float64") - x, -epsilon, epsilon)
+        if self.norm == "l2":
+            scaled = np.divide(move, epsilon, out=np.zeros_like(move), where=epsilon > 0)
+            length = np.sqrt(np.square(scaled).sum(axis=tuple(range(1, x.ndim)), keepdims=True))
+            move /= np.maximum(length, 1.0)
+        rounded = (x + move).astype("float32")
+        return np.where(
+            np.abs(rounded.astype("float64") - x) > np.abs(move), np.nextafter(rounded, x), rounded
+        )
+
+    def __str__(self) -> str:
+        epsilon = "per feature" if np.ndim(self.epsilon) else f"{self.epsilon:.4g}"
+        return f"{'L∞' if self.norm == 'linf' else 'L2'}, epsilon {epsilon}, {self.describe_bounds()}"
+
+    def describe_bounds(self) -> str:
+        if self.bounds is None:
+            return "unbounded inputs"
+        per_feature = np.ndim(self.bounds[0]) or np.ndim(self.bounds[1])
+        return "bounds per feature" if per_feature else "inputs in [{:g}, {:g}]".format(*self.bounds)
+
     def to_dict(self) -> dict[str, Any]:
         """The constructor's arguments, fit for JSON, which has no infinity."""
         bounds = self.bounds and [_finite_or_text(bound) for bound in self.bounds]

@@ -1,54 +1,74 @@
-"""The base class of attacks, and the task that they are given."""
+"""The base class of attacks."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable
+import numbers
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from swat_tf.attacks.objectives import Objective, error_log_odds
-from swat_tf.ball import Ball
+from swat_tf.attacks.job import open_job
+from swat_tf.attacks.task import Task
 from swat_tf.configurable import Configurable
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """One batch to attack.
-
-    Attributes:
-        logits: The model, as a differentiable function from inputs to logits.
-        ball: The clean examples (`ball.center`) and what can be reached from them.
-        labels: The true classes, int32.
-        seed: A seed for TensorFlow's stateless random operations.
-        training: True inside a training step, which wants the highest loss rather than any mistake, needs
-            noise that differs between examples, and may be compiled by XLA.
-        objective: What an untargeted attack maximises: cross-entropy, unless a training method has its own.
-    """
-
-    logits: Callable[[tf.Tensor], tf.Tensor]
-    ball: Ball
-    labels: tf.Tensor
-    seed: tf.Tensor
-    training: bool = False
-    objective: Objective = error_log_odds
-
-    def random_start(self) -> tf.Tensor:
-        # Outside training all examples share one draw, so that no result depends on the batching.
-        return self.ball.project(self.ball.center + self.ball.noise(self.seed, shared=not self.training))
-
-    def gradient(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The logits at `x`, and the objective's gradient there (zero if the model has none)."""
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(x)
-            logits = self.logits(x)
-            value = self.objective(logits, self.labels)
-        return logits, tape.gradient(value, x, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+from swat_tf.formats.metadata import RECORDED
 
 
 class Attack(Configurable):
-    """An attack within a budget. A subclass keeps its arguments as attributes and implements `perturb`."""
+    """An attack within a budget. A subclass keeps its arguments as attributes and implements `perturb`.
+
+    Attributes:
+        uses_gradients: False for a black-box attack, which needs only the model's scores.
+        multi_step: True if the attack iterates enough to stand behind a robust accuracy.
+    """
+
+    uses_gradients = True
+
+    @property
+    def name(self) -> str:
+        """The attack's key in `accuracy_by_attack`."""
+        return type(self).__name__.lower()
+
+    @property
+    def multi_step(self) -> bool:
+        return False
 
     def perturb(self, task: Task) -> tf.Tensor:
         """Returns one adversarial example for each clean one, in TensorFlow operations that can be traced."""
         raise NotImplementedError
+
+    def generate(
+        self,
+        model: Any,
+        x: Any,
+        y: Any = None,
+        *,
+        epsilon: Any,
+        norm: str | None = None,
+        bounds: Any = RECORDED,
+        **options: Any,
+    ) -> np.ndarray:
+        """Attacks every example, aiming at the highest loss rather than the first mistake.
+
+        Args:
+            model: Anything that `swat_tf.evaluate` takes.
+            x: The inputs, or a `tf.data.Dataset` of (inputs, labels) pairs.
+            y: The true labels.
+            epsilon: The budget, in the units of the input.
+            norm: `"linf"` or `"l2"`. Defaults to what the model records, else `"linf"`.
+            bounds: The range of valid inputs. Defaults to what the model records, else (0, 1).
+            **options: `seed`, `batch_size`, `max_examples` and the like, as for `swat_tf.evaluate`.
+
+        Returns:
+            One float32 input for each example, within the budget and the bounds.
+        """
+        settings = {"attack": self.describe()}
+        with open_job("generation", model, x, y, epsilon, norm, bounds, settings, **options) as job:
+            return np.concatenate(
+                [job.attack(self, chunk.x, chunk.labels, stop_early=False).x for chunk in job.chunks()]
+            )
+
+    def describe(self) -> str:
+        """The attack's class and plain settings, the same in every process."""
+        plain = {k: v for k, v in vars(self).items() if isinstance(v, str | numbers.Real | tuple | None)}
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"

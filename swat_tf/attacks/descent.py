@@ -1,4 +1,4 @@
-"""FGSM and PGD, which share one loop."""
+"""FGSM and PGD, which share one step."""
 
 from __future__ import annotations
 
@@ -7,16 +7,26 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.attacks.base import Attack, Task
+from swat_tf.arguments import positive_number, whole_number
+from swat_tf.attacks.base import Attack
+from swat_tf.attacks.objectives import Objective, toward
+from swat_tf.attacks.search import Best, State, Visit, best_of_runs, search
+from swat_tf.attacks.task import Task
+
+
+def advance(
+    task: Task, x: tf.Tensor, step_size: Any, objective: Objective | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The logits at `x`, and the point one projected steepest step further on."""
+    logits, gradient = task.gradient(x, objective)
+    return logits, task.ball.project(x + step_size * task.ball.steepest_step(x, gradient))
 
 
 def descend(task: Task, start: tf.Tensor, steps: Any, step_size: Any) -> tf.Tensor:
     """Takes projected steepest steps, each `step_size` epsilons long. Both numbers may be tensors."""
 
     def step(x: tf.Tensor) -> tf.Tensor:
-        _, gradient = task.gradient(x)
-        moved = task.ball.project(x + step_size * task.ball.steepest_step(x, gradient))
-        return tf.ensure_shape(moved, start.shape)
+        return tf.ensure_shape(advance(task, x, step_size)[1], start.shape)
 
     if isinstance(steps, int) and steps == 1:
         return step(start)
@@ -25,21 +35,73 @@ def descend(task: Task, start: tf.Tensor, steps: Any, step_size: Any) -> tf.Tens
 
 @keras.saving.register_keras_serializable(package="swat_tf")
 class PGD(Attack):
-    """Projected gradient descent (Madry et al. 2018)."""
+    """Projected gradient descent (Madry et al. 2018): x <- project(x + step * steepest direction).
 
-    def __init__(self, steps: int = 20, *, step_size: float | None = None, random_start: bool = True) -> None:
-        self.steps = steps
-        self.step_size = step_size
+    Args:
+        steps: Gradient steps in each run.
+        step_size: In epsilons. Defaults to 2.5 / steps, and at least 0.1.
+        random_start: Start from a uniform draw in the ball, rather than from the clean example.
+        restarts: How many times to run. Each example keeps its best point.
+        targets: 0 maximises cross-entropy. Otherwise each restart aims at this many of the nearest wrong
+            classes in turn, and maximises the margin z_target - z_true (Gowal et al. 2019).
+
+    Example:
+        adversarial = PGD(steps=20).generate(model, x, y, epsilon=0.1)
+    """
+
+    def __init__(
+        self,
+        steps: int = 20,
+        *,
+        step_size: float | None = None,
+        random_start: bool = True,
+        restarts: int = 1,
+        targets: int = 0,
+    ) -> None:
+        self.steps = whole_number("steps", steps)
+        self.step_size = None if step_size is None else positive_number("step_size", step_size)
         self.random_start = random_start
+        self.restarts = whole_number("restarts", restarts)
+        self.targets = whole_number("targets", targets, minimum=0)
+
+    @property
+    def name(self) -> str:
+        return super().name + ("-t" if self.targets else "")
+
+    @property
+    def multi_step(self) -> bool:
+        # A few steps, or steps that can't reach the edge of the ball, say no more than FGSM does.
+        return self.steps >= 5 and self.steps * self._step_size >= 1
+
+    @property
+    def _step_size(self) -> float:
+        return self.step_size or max(2.5 / self.steps, 0.1)
 
     def perturb(self, task: Task) -> tf.Tensor:
-        start = task.random_start() if self.random_start else task.ball.center
-        return descend(task, start, self.steps, self.step_size or max(2.5 / self.steps, 0.1))
+        if self.restarts == 1 and not self.targets and (task.training or self.steps == 1):
+            return descend(task, self._start(task), self.steps, self._step_size)
+        return best_of_runs(task, self._run, self.restarts, self.targets)
+
+    def _start(self, task: Task) -> tf.Tensor:
+        return task.random_start() if self.random_start else task.ball.center
+
+    def _run(self, task: Task, aim: State) -> Best:
+        return search(task, self._step, {"x": self._start(task), "target": aim["target"]}, self.steps + 1)
+
+    def _step(self, task: Task, _: tf.Tensor, state: State) -> tuple[Visit, State]:
+        objective = toward(state["target"]) if self.targets else None
+        logits, moved = advance(task, state["x"], self._step_size, objective)
+        return Visit(state["x"], logits), {**state, "x": moved}
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
 class FGSM(PGD):
-    """The fast gradient sign method (Goodfellow et al. 2015): one full step."""
+    """The fast gradient sign method (Goodfellow et al. 2015): one steepest step on cross-entropy.
+
+    Args:
+        step_size: In epsilons.
+        random_start: Start from a uniform draw in the ball (Wong et al. 2020).
+    """
 
     def __init__(self, *, step_size: float = 1.0, random_start: bool = False) -> None:
         super().__init__(1, step_size=step_size, random_start=random_start)

@@ -15,7 +15,7 @@ def logit_of(logits: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
 
 def rival_logits(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """The logits with each true class's pushed below all others."""
-    return tf.where(tf.one_hot(labels, logits.shape[-1], True, False), logits.dtype.min, logits)
+    return tf.where(tf.one_hot(labels, logits.shape[-1], True, False), tf.as_dtype(logits.dtype).min, logits)
 
 
 def error_log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -34,3 +34,24 @@ def margin(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 def is_correct(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """Whether the true class is strictly ahead. A tie or a NaN is not a correct answer."""
     return margin(logits, labels) < 0
+
+
+def toward(targets: tf.Tensor) -> Objective:
+    """How far each example's target class is ahead of the true one."""
+    return lambda logits, labels: logit_of(logits, targets) - logit_of(logits, labels)
+
+
+def ratio_toward(targets: tf.Tensor) -> Objective:
+    """The targeted difference of logits ratio (Croce and Hein 2020). It needs four classes."""
+
+    def ratio(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        top = tf.gather(logits, tf.math.top_k(tf.stop_gradient(logits), 4).indices, batch_dims=1)
+        spread = tf.reduce_sum(top * [1.0, 0.0, -0.5, -0.5], axis=1)
+        return tf.math.divide_no_nan(toward(targets)(logits, labels), spread)
+
+    return ratio
+
+
+def is_clear_mistake(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Whether a wrong class leads by more than rounding, so that asking again gives the same answer."""
+    return margin(logits, labels) > 1e-5 * tf.reduce_max(tf.abs(logits), axis=1)

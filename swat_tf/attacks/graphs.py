@@ -1,0 +1,73 @@
+"""Traces each piece of work on a model once, for any batch size and any epsilon."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.classifiers import Classifier
+
+_MOST_GRAPHS = 32
+
+
+class Graphs:
+    """A prepared classifier, and the graphs traced on it so far."""
+
+    def __init__(self, classifier: Classifier, example_shape: tuple[int, ...]) -> None:
+        self.classifier = classifier
+        self._example_shape = example_shape
+        self._traced: dict[Hashable, Any] = {}
+
+    def run(self, key: Hashable, function: Callable[..., Any], batch: tuple[Any, ...], *shared: Any) -> Any:
+        """Calls `function(*batch, *shared)` as a graph, and returns arrays. Equal keys mean equal functions."""
+        specs = [tf.TensorSpec([None, *values.shape[1:]], values.dtype) for values in batch]
+        specs += [tf.TensorSpec(values.shape, values.dtype) for values in shared]
+        key = (key, *specs)
+        graph = self._traced.pop(key, None) or _trace(function, specs)
+        self._traced[key] = graph
+        if len(self._traced) > _MOST_GRAPHS:
+            del self._traced[next(iter(self._traced))]
+        return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        """Asks the model. What is not a number is an error, never an answer."""
+        logits = self.run("logits", self.classifier.logits, (x,))
+        if not np.isfinite(logits).all():
+            raise ValueError(
+                "The model gave NaN or infinite scores for an input within the bounds. Check its weights, "
+                "and that `bounds` leaves out inputs that it can't take, such as 0 before a logarithm."
+            )
+        return logits
+
+    def agree_with(self, other: Graphs) -> bool:
+        probes = (np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32"),)
+        return np.array_equal(*(each.run("logits", each.classifier.logits, probes) for each in (self, other)))
+
+
+def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
+    try:
+        return tf.function(function, autograph=False).get_concrete_function(*specs)
+    except tf.errors.OperatorNotAllowedInGraphError:
+        # AutoGraph takes seconds, and only a user's own `if` or `for` on a tensor needs it.
+        return tf.function(function).get_concrete_function(*specs)
+
+
+_latest: list[tuple[Any, Graphs]] = []
+
+
+def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...], options: Any) -> Graphs:
+    """Reuses the last call's graphs if the model is the same and unchanged, as in a loop over epsilons."""
+    fresh = Graphs(classifier, example_shape)
+    if classifier.queries is not None:
+        return fresh
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else id(model)
+    identity = (name, repr(options), example_shape, classifier.fingerprint())
+    for known, graphs in _latest:
+        if known == identity and graphs.agree_with(fresh):
+            return graphs
+    _latest[:] = [(identity, fresh)]
+    return fresh

@@ -1,0 +1,216 @@
+"""One model and one stream of examples: what evaluation, curves, distortion and certification start from."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf import classifiers, seeds, stream
+from swat_tf.arguments import whole_number
+from swat_tf.attacks.graphs import Graphs, graphs_for
+from swat_tf.attacks.journal import Arrays, Journal
+from swat_tf.attacks.task import Task
+from swat_tf.ball import Ball
+from swat_tf.examples import as_labels
+from swat_tf.formats import fingerprint, resume
+from swat_tf.threat import Threat
+
+if TYPE_CHECKING:
+    from swat_tf.attacks.base import Attack
+
+Progress = Callable[[int, int | None, str], None]
+
+
+class Attacked(NamedTuple):
+    """Inputs that are known to be within the threat, and the model's answers when asked again."""
+
+    x: np.ndarray
+    logits: np.ndarray
+
+
+@dataclasses.dataclass
+class Job:
+    """Runs work in batches, reports progress, and resumes. Made by `open_job`."""
+
+    graphs: Graphs
+    threat: Threat
+    class_names: tuple[str, ...] | None
+    example_shape: tuple[int, ...]
+    examples: Iterable[stream.Chunk]
+    total: int | None
+    batch_size: int
+    seed: int
+    journal: Journal | None
+    progress: Progress | None
+    gradient_samples: int = 1
+    _done: int = 0
+    _chunk_size: int = 0
+    _phase: tuple[str, float, float] = ("", 0.0, 1.0)
+
+    @property
+    def classifier(self) -> classifiers.Classifier:
+        return self.graphs.classifier
+
+    def chunks(self) -> Iterator[stream.Chunk]:
+        for chunk in stream.rechunk(self.examples, self.example_shape, self.batch_size):
+            if self.journal:
+                self.journal.check_chunk(chunk, self._done)
+            self._chunk_size = len(chunk.x)
+            yield chunk
+            self._done, self._chunk_size = self._done + len(chunk.x), 0
+            self._report(1.0)
+
+    def begin(self, label: str, number: int = 0, count: int = 1) -> None:
+        """Names the work that follows: part `number` of the `count` parts that each chunk goes through."""
+        self._phase = (label, number / count, 1 / count)
+        self._report(0.0)
+
+    def in_batches(
+        self, question: Any, compute: Callable[..., Arrays], *arrays: np.ndarray, size: int | None = None
+    ) -> Arrays:
+        """Joins `compute(*batch)` over batches of even size. `question` tells this work from all other."""
+        count = math.ceil(len(arrays[0]) / (size or self.batch_size))
+        answers = []
+        for batch in zip(*(np.array_split(values, count) for values in arrays), strict=True):
+            if self.journal:
+                answers.append(self.journal.recall([repr(question), *batch], lambda: compute(*batch)))  # noqa: B023
+            else:
+                answers.append(compute(*batch))
+            self._report(len(answers) / count)
+        return tuple(np.concatenate(parts) for parts in zip(*answers, strict=True))
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.in_batches("logits", lambda batch: (self.graphs.logits(batch),), x)[0]
+
+    def attack(
+        self,
+        attack: Attack,
+        x: np.ndarray,
+        labels: np.ndarray,
+        *,
+        threat: Threat | None = None,
+        stop_early: bool = True,
+        source: Graphs | None = None,
+        stream_number: int = 0,
+        keep_inputs: bool = True,
+    ) -> Attacked:
+        """Runs an attack, on `source` if given, and trusts nothing that it returns.
+
+        This is the one place that holds candidates to the budget and the bounds, and asks the model again.
+        """
+        threat, graphs = threat or self.threat, source or self.graphs
+        if attack.uses_gradients and not graphs.classifier.has_gradients:
+            raise ValueError(
+                f"{type(attack).__name__} needs gradients, and this model gives none. Use a black-box attack, "
+                "or export the model with `gradients=True`."
+            )
+        norm, logits_of = threat.norm, graphs.classifier.logits
+        samples = 1 if source else self.gradient_samples
+        # One mistake of a random model may be luck, so there the attack goes on to the highest loss.
+        stop_early = stop_early and samples == 1
+
+        def perturb(x: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, *limits: tf.Tensor) -> tf.Tensor:
+            ball = Ball(x, norm, *limits)
+            return attack.perturb(
+                Task(logits_of, ball, labels, seed, stop_early=stop_early, gradient_samples=samples)
+            )
+
+        mode = (attack.describe(), norm, stop_early, samples)
+        # A user's attack may depend on more than its settings, so its graph lasts for this job only.
+        owner = None if type(attack).__module__.startswith("swat_tf.") else (id(attack), self._token)
+        shared = (np.array([self.seed, stream_number], "int32"), *threat.arrays())
+
+        def compute(x: np.ndarray, labels: np.ndarray) -> Arrays:
+            with graphs.classifier.errors():
+                candidates = graphs.run((mode, owner), perturb, (x, labels), *shared)
+            if candidates.shape != x.shape or not np.isfinite(candidates).all():
+                raise ValueError(f"{type(attack).__name__} must return one finite input for each example.")
+            candidates = threat.confine(x, candidates)
+            return candidates if keep_inputs else candidates[:, :0], self.graphs.logits(candidates)
+
+        question = (mode, threat, stream_number, source is None, keep_inputs)
+        return Attacked(*self.in_batches(question, compute, x, labels))
+
+    def __post_init__(self) -> None:
+        self._token = object()
+
+    def _report(self, fraction: float) -> None:
+        if self.progress:
+            label, start, width = self._phase
+            self.progress(self._done + int(self._chunk_size * (start + width * fraction)), self.total, label)
+
+
+@contextlib.contextmanager
+def open_job(
+    kind: str,
+    model: Any,
+    x: Any,
+    y: Any,
+    epsilon: Any,
+    norm: str | None,
+    bounds: Any,
+    settings: dict[str, Any],
+    *,
+    batch_size: int | None = None,
+    max_examples: int | None = None,
+    seed: int | None = 0,
+    class_names: Sequence[str] | None = None,
+    directory: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Iterator[Job]:
+    """Opens the model, and refuses bad input before any long work. `settings` must match to resume."""
+    batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+    max_examples = None if max_examples is None else whole_number("max_examples", max_examples)
+    classifier = classifiers.load(model, **options)
+    threat = classifier.metadata.threat_at(epsilon, norm, bounds)
+    names = classifier.metadata.class_names if class_names is None else tuple(map(str, class_names))
+    source = stream.Source(x, y, classifier.input_shape, max_examples)
+    shape = source.example_shape
+
+    def checked(chunk: stream.Chunk) -> stream.Chunk:
+        threat.check_inputs(chunk.x)
+        return chunk
+
+    with classifier.errors():
+        classifier.prepare(shape)
+        classes = classifier.num_classes
+        if names is not None and len(names) != classes:
+            raise ValueError(f"There are {len(names)} class names, but the model has {classes} classes.")
+        examples: Any = map(checked, source.read(lambda y, count: as_labels(y, count, classes, names)))
+        examples = list(examples) if source.in_memory else examples
+        chosen = {"seed": seeds.resolve(seed)}
+        if directory is not None:
+            identity = {
+                "model": classifier.fingerprint(),
+                "outputs": {name: options.get(name) for name in ("signature", "output", "probabilities")},
+                "data": fingerprint.of_arrays(examples[0]) if source.in_memory else "dataset",
+                "max_examples": max_examples,
+                "seed": seed,
+                **threat.to_dict(),
+                **settings,
+            }
+            chosen = resume.open_folder(directory, kind, identity, chosen)
+        if max_examples is not None:
+            chunks = stream.rechunk(examples, shape)
+            examples = [stream.stratified_sample(chunks, max_examples, classes, chosen["seed"])]
+        yield Job(
+            graphs_for(model, classifier, shape, options),
+            threat,
+            names,
+            shape,
+            examples,
+            total=len(examples[0].x) if isinstance(examples, list) else None,
+            # Large enough to hide the cost of each operation's call, small enough for the CPU's cache.
+            batch_size=batch_size or int(np.clip(2**18 // math.prod(shape), 16, 1024)),
+            seed=chosen["seed"],
+            journal=None if directory is None else Journal(directory),
+            progress=progress,
+        )

@@ -1,0 +1,65 @@
+"""Shows a result's tables in a terminal or a notebook. Users' text stays text in both."""
+
+from __future__ import annotations
+
+import html
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class Table(NamedTuple):
+    """Text cells. The first column holds names, and the others figures."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+# A line of text, or a table. The first block is the title.
+Block = str | Table
+
+
+def to_rich(blocks: Sequence[Block]) -> Any:
+    import rich.box
+    import rich.console
+    import rich.table
+    import rich.text
+
+    def text(value: str, style: str = "") -> rich.text.Text:
+        return rich.text.Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in value), style)
+
+    parts: list[Any] = []
+    for block in blocks:
+        if isinstance(block, str):
+            parts.append(text(block, "yellow" if block.startswith("Warning") else "" if parts else "bold"))
+            continue
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD)
+        for number, name in enumerate(block.header):
+            table.add_column(text(name), justify="right" if number else "left")
+        for row in block.rows:
+            table.add_row(*map(text, row))
+        parts.append(table)
+    return rich.console.Group(*parts)
+
+
+def to_text(blocks: Sequence[Block]) -> str:
+    import rich.console
+
+    file = io.StringIO()
+    rich.console.Console(file=file, width=100, color_system=None, force_jupyter=False).print(to_rich(blocks))
+    return "\n".join(line.rstrip() for line in file.getvalue().splitlines()).strip()
+
+
+def to_html(blocks: Sequence[Block]) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    parts: list[str] = []
+    for block in blocks:
+        if isinstance(block, str):
+            tag = "p" if parts else "h4"
+            parts.append(f"<{tag}>{html.escape(block)}</{tag}>")
+        else:
+            body = "".join(row("td", cells) for cells in block.rows)
+            parts.append(f"<table><thead>{row('th', block.header)}</thead><tbody>{body}</tbody></table>")
+    return "\n".join(parts)

@@ -1,0 +1,114 @@
+"""The result of `evaluate`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swat_tf.results.base import Result, array, in_memory, interval
+from swat_tf.results.display import Block, Table
+
+_MOST_CLASSES_SHOWN = 20
+
+
+class Gallery(NamedTuple):
+    """A few examples that an attack broke. `rows` index the result's arrays."""
+
+    rows: np.ndarray
+    clean: np.ndarray
+    adversarial: np.ndarray
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class Evaluation(Result):
+    """Clean and robust accuracy under one threat. Accuracies are fractions.
+
+    Attributes:
+        suite: `"standard"`, `"quick"`, or `"custom"` for a list of attacks.
+        accuracy_by_attack: In a suite, what is left after each attack and all before it. For a list, each
+            attack's own accuracy. `"fgsm"` is always FGSM's own.
+        correct: Whether each clean example is classified correctly.
+        robust: Whether each example is correct when clean and under every attack.
+        predictions: The class given to each clean example.
+        adversarial_predictions: The class given to each of `adversarial_examples`.
+        adversarial_examples: One per example: the clean input where none was found. None, like the logits
+            and the gallery, unless examples were kept.
+    """
+
+    kind = "evaluation result"
+    summary = ("clean_accuracy", "robust_accuracy", "clean_interval", "robust_interval", "accuracy_by_class")
+
+    suite: str
+    accuracy_by_attack: dict[str, float]
+    correct: np.ndarray = array("bool")
+    robust: np.ndarray = array("bool")
+    predictions: np.ndarray = array("int32")
+    adversarial_predictions: np.ndarray = array("int32")
+    adversarial_examples: np.ndarray | None = in_memory()
+    clean_logits: np.ndarray | None = in_memory()
+    adversarial_logits: np.ndarray | None = in_memory()
+    gallery: Gallery | None = in_memory()
+
+    @property
+    def epsilon(self) -> Any:
+        return self.threat.epsilon
+
+    @property
+    def clean_accuracy(self) -> float:
+        return float(self.correct.mean())
+
+    @property
+    def robust_accuracy(self) -> float:
+        return float(self.robust.mean())
+
+    @property
+    def clean_interval(self) -> tuple[float, float]:
+        return interval(self.clean_accuracy, self.num_examples)
+
+    @property
+    def robust_interval(self) -> tuple[float, float]:
+        """The 95% interval from the sampling of examples. A stronger attack could still find more."""
+        return interval(self.robust_accuracy, self.num_examples)
+
+    @property
+    def accuracy_by_class(self) -> dict[str, dict[str, float]]:
+        """For each class in the data, its number of `examples` and its `clean` and `robust` accuracy."""
+        members = {self.class_name(label): self.labels == label for label in np.unique(self.labels)}
+        return {
+            name: {
+                "examples": int(rows.sum()),
+                "clean": float(self.correct[rows].mean()),
+                "robust": float(self.robust[rows].mean()),
+            }
+            for name, rows in members.items()
+        }
+
+    def _blocks(self) -> list[Block]:
+        prefix = "under " if self.suite == "custom" else "after "
+        accuracies = {
+            "clean": self.clean_accuracy,
+            **{prefix + name: accuracy for name, accuracy in self.accuracy_by_attack.items()},
+            "robust": self.robust_accuracy,
+        }
+        classes = list(self.accuracy_by_class.items())
+        heading = "Class"
+        if len(classes) > _MOST_CLASSES_SHOWN:
+            classes = sorted(classes, key=lambda item: item[1]["robust"])[:_MOST_CLASSES_SHOWN]
+            heading = "Weakest classes"
+        return [
+            f"Robust accuracy {self.robust_accuracy:.1%} on {self.num_examples:,} examples",
+            f"{self.threat}; {self.suite} attacks",
+            Table(
+                ("", "Accuracy", "95% interval"),
+                [(name, *self._accuracy_cells(accuracy)) for name, accuracy in accuracies.items()],
+            ),
+            Table(
+                (heading, "Examples", "Clean", "Robust"),
+                [
+                    (name, f"{c['examples']:,}", f"{c['clean']:.1%}", f"{c['robust']:.1%}")
+                    for name, c in classes
+                ],
+            ),
+        ]
