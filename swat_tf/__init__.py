@@ -7,5 +7,6 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 from swat_tf import attacks, results
 from swat_tf.evaluation import evaluate
+from swat_tf.serving import export
 
-__all__ = ["attacks", "evaluate", "results"]
+__all__ = ["attacks", "evaluate", "export", "results"]

@@ -3,35 +3,75 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from swat_tf.classifiers import exported
 from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
 from swat_tf.classifiers.live import LiveClassifier
+from swat_tf.formats import exports
 from swat_tf.formats.metadata import Metadata
 
 __all__ = ["Classifier", "QueryBudgetExceeded", "load"]
+
+_ANY_MODEL = ("output", "probabilities")
 
 
 def load(model: Any, **options: Any) -> Classifier:
     """Opens anything that can be attacked.
 
     Args:
-        model: A Keras model, an `AdversarialModel`, a `.keras` file or a TensorFlow callable.
+        model: A Keras model, an `AdversarialModel`, a `.keras` file, a SavedModel (loaded, its folder, or a
+            folder of versions), a TensorFlow callable, or the address of a served model.
         **options: `output` picks one of several outputs. `probabilities` says whether the scores are
-            probabilities, which is otherwise found by trying the model.
+            probabilities, which is otherwise found by trying the model. A SavedModel or an address also
+            takes `signature` and `version`, and an address takes the settings of `ServedClassifier`.
+            None means the default.
     """
+    options = {name: value for name, value in options.items() if value is not None}
     if isinstance(model, Classifier):
+        _only(options, (), "a model that is already open")
         return model
     if isinstance(model, str | os.PathLike):
-        path = Path(model)
+        path = Path(model).expanduser()
         if not path.exists():
             raise ValueError(f"There is no model at {path}.")
-        model = keras.saving.load_model(path, compile=False)
+        if path.name == "saved_model.pb":
+            path = path.parent
+        if exports.is_saved_model(path) or (path.is_dir() and not (path / "config.json").exists()):
+            _only(options, (*_ANY_MODEL, "signature", "version"), "a SavedModel")
+            return exported.open_folder(path, **options)
+        model = _load_keras_file(path)
+    if isinstance(getattr(model, "signatures", None), Mapping):
+        _only(options, (*_ANY_MODEL, "signature"), "a loaded SavedModel")
+        return exported.from_loaded(model, **options)
+    _only(options, _ANY_MODEL, "a live model")
     if isinstance(getattr(model, "metadata", None), Metadata):
         return LiveClassifier(model.classifier, model.metadata, **options)
+    if isinstance(model, tf.types.experimental.PolymorphicFunction) and model.input_signature:
+        return exported.ExportedClassifier(model.get_concrete_function(), owner=model, **options)
+    if isinstance(model, tf.types.experimental.ConcreteFunction):
+        return exported.ExportedClassifier(model, **options)
     if not callable(model):
         raise ValueError(f"Expected a model, a path or an address. Received a {type(model).__name__}.")
     return LiveClassifier(model, **options)
+
+
+def _load_keras_file(path: Path) -> keras.Model:
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        cause = str(error).strip().splitlines()[0][:300]
+        raise ValueError(
+            f"Can't open {path} as a Keras model: {cause} If it has layers of your own, load it in Python "
+            "and pass the model, or export it."
+        ) from error
+
+
+def _only(options: dict[str, Any], allowed: tuple[str, ...], kind: str) -> None:
+    if others := sorted(set(options) - set(allowed)):
+        raise ValueError(f"The options {others} don't apply to {kind}, which takes {list(allowed)}.")

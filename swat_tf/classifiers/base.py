@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import tensorflow as tf
 
-from swat_tf.classifiers.logits import probe_outputs, to_logits
+from swat_tf.classifiers.logits import ROUNDING, probe_outputs, to_logits
+from swat_tf.formats import fingerprint
 from swat_tf.formats.metadata import Metadata
+
+_NOT_PROBABILITIES = (
+    "The model's scores were taken for probabilities, but some lie outside [0, 1]. "
+    "If they are logits, pass `probabilities=False`."
+)
 
 
 class QueryBudgetExceeded(RuntimeError):
@@ -22,12 +29,14 @@ class Classifier(abc.ABC):
     Attributes:
         metadata: What the model records about its threat and classes.
         input_shape: The shape of one example as the model declares it, or None if it doesn't.
-        has_gradients: False if `logits` is known not to be differentiable.
+        batch_size: The only batch size that the model takes, or None if it takes any.
+        has_gradients: False if `logits` is known not to be differentiable. Final after `prepare`.
         queries: How many examples have been sent to a served model. None for a local one.
         version: The pinned version of an exported or served model, if it has one.
         num_classes: Known after `prepare`.
     """
 
+    batch_size: int | None = None
     has_gradients = True
     queries: int | None = None
     version: int | None = None
@@ -44,38 +53,84 @@ class Classifier(abc.ABC):
         self._probabilities = probabilities
         self._example_shape: tuple[int, ...] | None = None
         self._model_shape: tuple[int, ...] = ()
+        self._probe_answers: list[np.ndarray] = []
+        self._has_exact_logits = False
 
     @abc.abstractmethod
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
-        """The model's class scores for a float32 batch of any size, in inference mode. Traceable."""
+        """The model's class scores for a float32 batch that it takes, in inference mode. Traceable."""
 
-    @abc.abstractmethod
     def fingerprint(self) -> str:
-        """A digest that changes when the model does."""
+        """A digest that changes when the model does. Call `prepare` first."""
+        return fingerprint.of_arrays(self._probe_answers)
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:
         """Wrap all work in this: an error that the model raised inside a graph comes out as itself."""
-        yield
+        try:
+            yield
+        except tf.errors.InvalidArgumentError as error:
+            if _NOT_PROBABILITIES in error.message:
+                raise ValueError(_NOT_PROBABILITIES) from None
+            raise
 
     def prepare(self, example_shape: tuple[int, ...]) -> None:
         """Checks that the model takes such examples, and learns what it returns. Call before `logits`."""
         example_shape = tuple(example_shape)
-        if example_shape == self._example_shape:
-            return
-        self._model_shape = fit_shape(example_shape, self.input_shape)
-        self.num_classes, probabilities = probe_outputs(self.outputs, self._model_shape)
-        if self._probabilities is None:
-            self._probabilities = probabilities
-        self._example_shape = example_shape
+        if example_shape != self._example_shape:
+            self._model_shape = fit_shape(example_shape, self.input_shape)
+            with self.errors():
+                self._inspect()
+            self._example_shape = example_shape
+
+    def scores(self, x: tf.Tensor) -> tf.Tensor:
+        """The model's own outputs for a batch of any size, in the shape that the model declares."""
+        return in_batches(self.outputs, x, self.batch_size)
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """Float32 logits of shape (examples, classes). Traceable, and differentiable with a tape."""
+        x = tf.convert_to_tensor(x, tf.float32)
         if self._model_shape != self._example_shape:
             x = tf.reshape(x, [-1, *self._model_shape])
-        return tf.ensure_shape(
-            to_logits(self.outputs(x), bool(self._probabilities)), [None, self.num_classes]
-        )
+        logits = self._logits(x) if self.has_gradients else tf.stop_gradient(self._logits(x))
+        return tf.ensure_shape(logits, [x.shape[0], self.num_classes])
+
+    def _inspect(self) -> None:
+        def recorded(x: tf.Tensor) -> tf.Tensor:
+            output = self.scores(x)
+            self._probe_answers.append(np.asarray(output))
+            return output
+
+        self._probe_answers = []
+        self.num_classes, probabilities = probe_outputs(recorded, self._model_shape)
+        if self._probabilities is None:
+            self._probabilities = probabilities
+
+    def _logits(self, x: tf.Tensor) -> tf.Tensor:
+        return in_batches(lambda batch: self._to_logits(self.outputs(batch)), x, self.batch_size)
+
+    def _to_logits(self, output: tf.Tensor) -> tf.Tensor:
+        output = tf.ensure_shape(output, [None, *self._probe_answers[0].shape[1:]])
+        logits = to_logits(output, bool(self._probabilities))
+        if not self._probabilities or self._has_exact_logits:
+            return logits
+        outside = tf.reduce_any((output < -ROUNDING) | (output > 1 + ROUNDING))
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=~outside, data=[_NOT_PROBABILITIES])]):
+            return tf.identity(logits)
+
+
+def in_batches(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, size: int | None) -> tf.Tensor:
+    """Applies a function that takes exactly `size` examples to any number of them."""
+    if size is None:
+        return function(x)
+    count = tf.shape(x)[0]
+    padded = tf.concat([x, tf.repeat(tf.stop_gradient(x[-1:]), -count % size, axis=0)], axis=0)
+    batches = tf.reshape(padded, tf.concat([[-1, size], tf.shape(x)[1:]], axis=0))
+    batches = tf.ensure_shape(batches, [None, size, *x.shape[1:]])
+    if tf.executing_eagerly():
+        return tf.concat([function(batch) for batch in batches], axis=0)[:count]
+    results = tf.map_fn(lambda batch: tf.cast(function(batch), tf.float32), batches)
+    return tf.reshape(results, [-1, *results.shape[2:]])[:count]
 
 
 def fit_shape(example_shape: tuple[int, ...], declared: tuple[int | None, ...] | None) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Keras models and TensorFlow callables in this process."""
+"""Keras models and plain functions in this process."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from swat_tf.classifiers.base import Classifier
+from swat_tf.classifiers import graphs
+from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
+from swat_tf.classifiers.signatures import TOKENS, check_input
 from swat_tf.formats import fingerprint
 from swat_tf.formats.metadata import Metadata
 
 
-class LiveClassifier(Classifier):
+class LiveClassifier(LocalClassifier):
     def __init__(
         self,
         model: Callable[..., Any],
@@ -25,41 +26,63 @@ class LiveClassifier(Classifier):
         probabilities: bool | None = None,
     ) -> None:
         super().__init__(metadata, declared_input_shape(model), probabilities)
-        # Tracing the Python function shows a final softmax, which a nested graph would hide.
-        self.model = getattr(model, "python_function", model)
+        self.model = model
         self._output = output
+        self._forward = on_float_array(model)
 
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
-        result = self.model(x, training=False) if isinstance(self.model, keras.Layer) else self.model(x)
-        if self._output is None:
-            return single_output(result)
-        names = list(result) if isinstance(result, dict) else list(range(len(tf.nest.flatten(result))))
-        if self._output not in names:
-            raise ValueError(f"The model has no output {self._output!r}. Its outputs are {names}.")
-        return result[self._output] if isinstance(result, dict) else tf.nest.flatten(result)[self._output]
+        in_inference = {"training": False} if isinstance(self.model, keras.Layer) else {}
+        names = getattr(self.model, "output_names", None) or ()
+        return single_output(self._forward(x, **in_inference), self._output, names)
 
     def fingerprint(self) -> str:
-        if isinstance(self.model, keras.Layer):
-            return fingerprint.of_arrays([fingerprint.of_network(self.model), *self.model.get_weights()])
-        # A plain function shows only what it computes.
-        probes = np.random.default_rng(0).uniform(0, 1, (8, *self._model_shape))
-        return fingerprint.of_arrays([self.outputs(tf.constant(probes, tf.float32))])
+        # The graph shows a change to the model's code, which its weights don't.
+        has_weights = hasattr(self.model, "get_weights")
+        weights = self.model.get_weights() if has_weights else self._probe_answers
+        return fingerprint.of_arrays([str(self._output), *graphs.outline(self._traced_outputs), *weights])
+
+    def _inspect(self) -> None:
+        # Most models that declare a batch size take any, and run faster that way.
+        inputs = getattr(self.model, "inputs", None)
+        size = inputs[0].shape[0] if inputs else None
+        if size is not None:
+            try:
+                takes_any = len(self.outputs(tf.zeros([size + 1, *self._model_shape]))) == size + 1
+            except (ValueError, tf.errors.InvalidArgumentError):
+                takes_any = False
+            self.batch_size = None if takes_any else size
+        super()._inspect()
+
+
+def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
+    """The model, with the same weights, as a function of one float array that gradients can reach.
+
+    It may declare a uint8 input, or take its one input in a list or a dictionary.
+    """
+    if isinstance(model, tf.types.experimental.PolymorphicFunction):
+        return getattr(model, "python_function", model)  # A nested graph would hide a final softmax.
+    if not isinstance(model, keras.Model) or not getattr(model, "inputs", None):
+        return model
+    declared = model.inputs[0]
+    structure = declared if isinstance(model, keras.Sequential) else model.input
+
+    def packed(x: Any) -> Any:
+        return keras.tree.pack_sequence_as(structure, [x])
+
+    if declared.dtype == "uint8":
+        real = packed(keras.Input(batch_shape=declared.shape, dtype="float32", name=declared.name))
+        model = keras.models.clone_model(model, input_tensors=real, clone_function=lambda layer: layer)
+    return lambda x, **arguments: model(packed(x), **arguments)
 
 
 def declared_input_shape(model: Any) -> tuple[int | None, ...] | None:
     """The shape of one example, if the model declares it. Refuses models whose input can't be perturbed."""
-    if not isinstance(model, keras.Model):
-        return None
-    inputs = getattr(model, "inputs", None) or []
-    if len(inputs) > 1:
-        raise ValueError(f"The model has {len(inputs)} inputs. Only models with one input are supported.")
-    first = next((layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)), None)
-    takes_tokens = isinstance(first, keras.layers.Embedding | keras.layers.TextVectorization)
-    if takes_tokens or (
-        inputs and not (keras.backend.is_float_dtype(inputs[0].dtype) or inputs[0].dtype == "uint8")
-    ):
-        raise ValueError(
-            "The model takes tokens, and a small change to a token's number means nothing. "
-            "Use the part of the model after the embedding, with embedded inputs."
-        )
+    inputs = getattr(model, "inputs", None) if hasattr(model, "layers") else None
+    if inputs:
+        check_input([tensor.name for tensor in inputs], [tensor.dtype for tensor in inputs])
+    first = model
+    while isinstance(first, keras.Sequential) and first.layers:
+        first = first.layers[0]
+    if isinstance(first, keras.layers.Embedding | keras.layers.TextVectorization):
+        raise ValueError(TOKENS)
     return tuple(inputs[0].shape[1:]) if inputs else None

@@ -5,45 +5,72 @@ Attacks on a saturated softmax get zero gradients, which makes a model look robu
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-_KEEP_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape")
+from swat_tf.classifiers import log_space
+
 _SMALLEST_PROBABILITY = 1e-30
+# Half precision rounds a probability by this much.
+ROUNDING = 2e-2
 
 
-def single_output(output: Any) -> tf.Tensor:
-    """The one tensor in a model's output, which may come in a list or dictionary."""
-    tensors = tf.nest.flatten(output)
-    if len(tensors) != 1:
-        names = sorted(output) if isinstance(output, dict) else list(range(len(tensors)))
+def pick_name(names: Sequence[Any], choice: str | int | None) -> Any:
+    """The name of the output that holds the class scores. `choice` is a name or a position."""
+    if choice is None and len(names) != 1:
         raise ValueError(
-            f"The model has several outputs: {names}. To attack it, pick the class scores with `output=`; "
-            "to train it, make a model that returns only those."
+            f"The model has several outputs: {list(names)}. To attack it, pick the class scores with "
+            "`output=`; to train it, make a model that returns only those."
         )
-    return tensors[0]
+    if choice in names:
+        return choice
+    positions = [str(position) for position in range(len(names))]
+    if str(choice or 0) not in positions:
+        raise ValueError(f"The model has no output {choice!r}. Its outputs are {list(names)}.")
+    return names[int(choice or 0)]
 
 
-def before_activation(output: tf.Tensor) -> tf.Tensor | None:
-    """The tensor that a final softmax or sigmoid was applied to, if there is one."""
+def single_output(output: Any, choice: str | int | None = None, names: Sequence[str] = ()) -> tf.Tensor:
+    """The one tensor in a model's output, which may come in a list or dictionary, or the chosen one."""
+    if hasattr(output, "_asdict"):
+        output = output._asdict()
+    if not isinstance(output, dict):
+        tensors = tf.nest.flatten(output)
+        output = dict(
+            zip(names if len(set(names)) == len(tensors) else range(len(tensors)), tensors, strict=True)
+        )
+    picked = output[pick_name(list(output), choice)]
+    return single_output(picked) if tf.nest.is_nested(picked) else picked
+
+
+def exact_logits(output: tf.Tensor) -> tf.Tensor | None:
+    """Unsaturated scores that rank the classes as `output` does, if its graph shows any."""
     if not tf.is_symbolic_tensor(output):
         return getattr(output, "_keras_logits", None)
-    tensor = output
-    while tensor.op.type in _KEEP_VALUES:
-        tensor = tensor.op.inputs[0]
-    return tensor.op.inputs[0] if tensor.op.type in ("Softmax", "Sigmoid") else None
+    units = _units(output)
+    activation, source = log_space.activation(output), log_space.source(output)
+    if units == 1:
+        return activation.inputs[0] if activation and activation.type == "Sigmoid" else None
+    last = activation or source
+    if last.type in ("Softmax", "LogSoftmax") and last.inputs[0].shape[-1:].is_compatible_with([units]):
+        # A softmax is sometimes applied to what already is one.
+        deeper = exact_logits(last.inputs[0])
+        return last.inputs[0] if deeper is None else deeper
+    if last.type == "Sigmoid":
+        return _with_winners_of(output, last.inputs[0])
+    if last.type == "Log" and (inner := exact_logits(last.inputs[0])) is not None:
+        return inner
+    logarithm = log_space.log_of(output)
+    return None if logarithm is None else _with_winners_of(output, logarithm)
 
 
 def to_logits(output: tf.Tensor, probabilities: bool) -> tf.Tensor:
     """Float32 logits of shape (examples, classes). One output unit becomes two classes."""
-    exact = before_activation(output)
-    scores = tf.cast(output if exact is None else exact, tf.float32)
-    if output.shape.rank != 2 or scores.shape.rank != 2:
-        units = tf.TensorShape(output.shape[1:]).num_elements()
-        scores = tf.reshape(scores, [tf.shape(output)[0], units or -1])
+    exact = exact_logits(output)
+    scores = _as_rows(output if exact is None else exact, output)
     single_unit = scores.shape[-1] == 1
     if exact is None and probabilities:
         scores = tf.concat([1.0 - scores, scores], axis=1) if single_unit else scores
@@ -56,17 +83,56 @@ def probe_outputs(
     forward: Callable[[tf.Tensor], tf.Tensor], example_shape: tuple[int, ...]
 ) -> tuple[int, bool]:
     """The number of classes, and whether `forward` returns probabilities."""
+    rng = np.random.default_rng(0)
+    scores = _probe(forward, rng.uniform(0, 1, (7, *example_shape)))
+    units = scores.shape[1]
+    if units > 1:
+        return units, _in_unit_range(scores) and np.allclose(scores.sum(axis=1), 1, atol=ROUNDING)
+    if not _in_unit_range(scores):
+        return 2, False
     # Far-out inputs drive a lone logit out of [0, 1], where a probability stays.
-    scales = np.array([1, 1, 1, 1, 1e2, -1e2, 1e6, -1e6]).reshape(-1, *[1] * len(example_shape))
-    probes = np.random.default_rng(0).uniform(0, 1, (len(scales), *example_shape)) * scales
-    output = np.asarray(tf.cast(forward(tf.constant(probes, tf.float32)), tf.float32))
-    if output.shape[:1] != (len(probes),) or sum(size > 1 for size in output.shape[1:]) > 1:
+    scales = np.repeat([1, -1, 1e2, -1e2, 1e6, -1e6], 4).reshape(-1, *[1] * len(example_shape))
+    far_out = _probe(forward, np.tile(rng.normal(size=(4, *example_shape)).T, 6).T * scales)
+    return 2, _in_unit_range(np.concatenate([scores, far_out]))
+
+
+def _probe(forward: Callable[[tf.Tensor], tf.Tensor], probes: np.ndarray) -> np.ndarray:
+    """The finite rows among the model's answers."""
+    output = tf.convert_to_tensor(forward(tf.constant(probes, tf.float32)))
+    shape = tuple(output.shape)
+    if shape[:1] != (len(probes),) or sum(size > 1 for size in shape[1:]) > 1:
         raise ValueError(
             f"A classifier gives one row of class scores per example. For {len(probes)} examples, this model "
-            f"gave shape {output.shape}."
+            f"gave shape {shape}."
         )
-    scores = output.reshape(len(probes), -1)
-    units = scores.shape[1]
-    scores = scores[np.isfinite(scores).all(axis=1)]
-    in_range = len(scores) > 0 and scores.min() >= 0 and scores.max() <= 1 + 1e-2
-    return max(units, 2), bool(in_range and (units == 1 or np.allclose(scores.sum(axis=1), 1, atol=2e-2)))
+    if not output.dtype.is_floating:
+        raise ValueError(
+            f"The model returns {output.dtype.name} values, such as class numbers. Attacks need its class "
+            "scores: logits or probabilities."
+        )
+    scores = np.asarray(tf.cast(output, tf.float32)).reshape(len(probes), -1)
+    return scores[np.isfinite(scores).all(axis=1)]
+
+
+def _in_unit_range(scores: np.ndarray) -> bool:
+    return bool(len(scores) > 0 and scores.min() >= 0 and scores.max() <= 1 + ROUNDING)
+
+
+def _units(output: tf.Tensor) -> int | None:
+    return output.shape[1:].num_elements()
+
+
+def _as_rows(scores: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    scores = tf.cast(scores, tf.float32)
+    if output.shape.rank == 2 and scores.shape.rank == 2 and scores.shape[1] == output.shape[1]:
+        return scores
+    return tf.reshape(scores, [tf.shape(output)[0], _units(output) or -1])
+
+
+def _with_winners_of(output: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Keeps the model's own verdict: where its outputs tie for first place or are NaN, so do the logits."""
+    own, logits = _as_rows(output, output), _as_rows(logits, output)
+    wins = own >= tf.reduce_max(own, axis=1, keepdims=True)
+    values = tf.where(wins, tf.reduce_max(logits, axis=1, keepdims=True), logits)
+    values = tf.where(tf.math.is_nan(own), own, values)
+    return tf.stop_gradient(values) + (logits - tf.stop_gradient(logits))

@@ -34,12 +34,16 @@ def unstamp(kind: str, document: Any) -> dict[str, Any]:
     return {key: value for key, value in document.items() if key not in ("format", "format_version")}
 
 
+def loads(text: bytes, kind: str) -> dict[str, Any]:
+    return unstamp(kind, orjson.loads(text))
+
+
 def write(path: str | os.PathLike[str], kind: str, contents: dict[str, Any]) -> None:
     atomic.write_bytes(path, dumps(stamp(kind, contents)))
 
 
 def read(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
     try:
-        return unstamp(kind, orjson.loads(Path(path).read_bytes()))
+        return loads(Path(path).read_bytes(), kind)
     except ValueError as error:
         raise ValueError(f"Can't read {path}: {error}") from None

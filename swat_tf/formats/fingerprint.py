@@ -32,7 +32,7 @@ def _without_names(value: Any) -> Any:
     if hasattr(value, "get_config"):
         try:
             return [type(value).__name__, _without_names(value.get_config())]
-        except NotImplementedError:
+        except (NotImplementedError, TypeError):
             return type(value).__name__
     if isinstance(value, dict):
         per_run = ("name", "shared_object_id", "seed")

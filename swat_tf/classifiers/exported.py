@@ -1,0 +1,119 @@
+"""SavedModels, ours and others', and functions that declare their input."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from swat_tf.classifiers import graphs, signatures
+from swat_tf.classifiers.live import LiveClassifier
+from swat_tf.classifiers.local import LocalClassifier
+from swat_tf.classifiers.logits import single_output
+from swat_tf.formats import documents, exports, fingerprint
+from swat_tf.formats.metadata import Metadata
+
+
+class ExportedClassifier(LocalClassifier):
+    """One concrete function, such as a SavedModel's signature.
+
+    Args:
+        function: It takes one tensor, by position or by name.
+        owner: What holds the function's variables, which TensorFlow frees with it.
+        identity: What the fingerprint is made of, in place of the model's answers.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        metadata: Metadata | None = None,
+        *,
+        owner: Any = None,
+        identity: list[str] | None = None,
+        output: str | int | None = None,
+        probabilities: bool | None = None,
+    ) -> None:
+        arguments = function.structured_input_signature
+        specs = [leaf for leaf in tf.nest.flatten(arguments) if isinstance(leaf, tf.TensorSpec)]
+        signatures.check_input([spec.name for spec in specs], [spec.dtype for spec in specs])
+        self.batch_size, input_shape = signatures.batch_and_example(specs[0].shape)
+        super().__init__(metadata, input_shape, probabilities)
+        self._owner, self._dtype = owner, specs[0].dtype
+        self._identity = identity and [*identity, str(output)]
+
+        def forward(x: tf.Tensor) -> tf.Tensor:
+            positional, named = tf.nest.map_structure(lambda leaf: x if leaf is specs[0] else leaf, arguments)
+            return single_output(function(*positional, **named), output)
+
+        self._forward = forward
+        if self._dtype == tf.uint8:
+            # Rounding would swallow small steps, and the model would look robust.
+            traced = tf.function(forward, autograph=False).get_concrete_function(specs[0])
+            if on_floats := graphs.with_float_input(traced):
+                self._forward, self._dtype = on_floats, tf.float32
+
+    def outputs(self, x: tf.Tensor) -> tf.Tensor:
+        return self._forward(signatures.to_input_type(x, self._dtype))
+
+    def fingerprint(self) -> str:
+        return fingerprint.of_arrays(self._identity) if self._identity else super().fingerprint()
+
+
+def open_folder(folder: Path, *, version: int | None = None, **options: Any) -> LocalClassifier:
+    """Opens a SavedModel, or one version in a parent folder: the newest unless told."""
+    found = (
+        {exports.version_of(folder.resolve()): folder}
+        if exports.is_saved_model(folder)
+        else exports.versions(folder)
+    )
+    if not found:
+        raise ValueError(f"{folder} holds no SavedModel: neither a saved_model.pb nor numbered versions.")
+    if version is None:
+        version = max(found, key=lambda number: number or 0)
+    if version not in found:
+        raise ValueError(f"{folder} has no version {version}. It has {sorted(filter(None, found))}.")
+    path = found[version]
+    record = path / exports.METADATA_FILE
+    document = documents.read(record, exports.KIND) if record.exists() else None
+    classifier = from_loaded(load_saved_model(path), document, [_digest(path)], **options)
+    classifier.version = version
+    return classifier
+
+
+def from_loaded(
+    loaded: Any,
+    document: dict[str, Any] | None = None,
+    identity: list[str] | None = None,
+    *,
+    signature: str | None = None,
+    **options: Any,
+) -> LocalClassifier:
+    """Opens what `tf.saved_model.load` returned."""
+    if not loaded.signatures and signature is None and callable(loaded):
+        return LiveClassifier(loaded, **options)
+    if document is None and exports.METADATA_SIGNATURE in loaded.signatures:
+        reply = loaded.signatures[exports.METADATA_SIGNATURE](**{exports.UNUSED: tf.constant([""])})
+        document = documents.loads(reply[exports.METADATA].numpy()[0], exports.KIND)
+    name = signatures.pick_signature(loaded.signatures, signature, ours=document is not None)
+    if document is not None and name == exports.LOGITS_SIGNATURE:
+        options["probabilities"] = False
+    metadata = Metadata.from_dict(document) if document else None
+    identity = identity and [*identity, name]
+    return ExportedClassifier(loaded.signatures[name], metadata, owner=loaded, identity=identity, **options)
+
+
+def load_saved_model(path: Path) -> Any:
+    try:
+        return tf.saved_model.load(str(path))
+    except (OSError, ValueError, RuntimeError, IndexError, tf.errors.OpError) as error:
+        raise ValueError(f"Can't load the SavedModel in {path}: {error}") from error
+
+
+def _digest(path: Path) -> str:
+    digests = []
+    for name in [path / "saved_model.pb", *sorted(path.glob("variables/*.*"))]:
+        with name.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return fingerprint.of_arrays(digests)

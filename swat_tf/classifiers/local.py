@@ -1,0 +1,97 @@
+"""What live and exported models share: their graph is at hand, so it can be read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.classifiers import graphs
+from swat_tf.classifiers.base import Classifier, in_batches
+from swat_tf.classifiers.logits import exact_logits
+from swat_tf.classifiers.signatures import TOKENS
+
+
+class LocalClassifier(Classifier):
+    """A model that runs in this process."""
+
+    def plain_logits(self, x: tf.Tensor) -> tf.Tensor:
+        """The logits of inputs in the shape that the model declares, with TensorFlow's own gradient."""
+        if tf.executing_eagerly():  # Only a graph shows what comes before a softmax.
+            return self._traced_logits(x)
+        if self._flat_logits is None:
+            return super()._logits(x)
+        return in_batches(self._flat_logits, x, self.batch_size)
+
+    def logits_and_backward(self, x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """`plain_logits`, and a function from weights on them to the gradient of their weighted sum."""
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            logits = self.plain_logits(x)
+
+        def backward(weights: tf.Tensor) -> tf.Tensor:
+            if not self._float16:
+                return tf.convert_to_tensor(tape.gradient(logits, x, weights))
+            # Float16 gradients underflow unless scaled up, and then some overflow: take the better of two.
+            largest = tf.reduce_max(tf.abs(weights), axis=1, keepdims=True)
+            unit = tf.math.divide_no_nan(weights, largest)
+            fine, safe = (tape.gradient(logits, x, unit * scale) / scale for scale in (1024.0, 0.25))
+            finite = tf.reduce_all(tf.math.is_finite(fine), list(range(1, x.shape.rank)), keepdims=True)
+            return tf.where(finite, fine, safe) * tf.reshape(largest, tf.shape(finite))
+
+        return logits, backward
+
+    def _logits(self, x: tf.Tensor) -> tf.Tensor:
+        if not (self._float16 and self.has_gradients):
+            return self.plain_logits(x)
+        logits, backward = self.logits_and_backward(x)
+        attach = tf.custom_gradient(lambda _, value: (tf.identity(value), lambda up: (backward(up), None)))
+        return attach(x, tf.stop_gradient(logits))
+
+    def _inspect(self) -> None:
+        shape = self.input_shape or self._model_shape
+        try:
+            super()._inspect()
+            traced = tf.function(self.outputs).get_concrete_function(tf.TensorSpec([self.batch_size, *shape]))
+        except (tf.errors.InvalidArgumentError, TypeError, NotImplementedError, AttributeError) as error:
+            raise ValueError(
+                f"The model failed on float32 examples of shape {self._model_shape}. It must take a batch of "
+                f"them, in TensorFlow operations that `tf.function` can trace. The cause: {error}"
+            ) from error
+        self._traced_outputs = traced
+        self._float16 = graphs.uses_float16(traced)
+        self._flat_logits = None
+        self._traced_logits = tf.function(self.plain_logits, reduce_retracing=True)
+        self._has_exact_logits = self._shows_logits(traced)
+        if not self._has_exact_logits and self._may_saturate() and graphs.has_calls(traced):
+            flat = graphs.flattened(traced)
+            if flat is not None and self._shows_logits(flat):
+                self._has_exact_logits = True
+                self._flat_logits = graphs.with_ending(flat, self._to_logits)
+        self.has_gradients = self._is_differentiable()
+        if not self.has_gradients and graphs.takes_tokens(graphs.flattened(traced) or traced):
+            raise ValueError(TOKENS)
+
+    def _shows_logits(self, function: Any) -> bool:
+        with function.graph.as_default():
+            output = tf.ensure_shape(function.outputs[0], [None, *self._probe_answers[0].shape[1:]])
+            return exact_logits(output) is not None
+
+    def _may_saturate(self) -> bool:
+        """Probabilities and their logarithms have one sign."""
+        answers = self._probe_answers[0].astype("float32")
+        return not (np.any(answers < 0) and np.any(answers > 0))
+
+    def _is_differentiable(self) -> bool:
+        def gradient(x: tf.Tensor) -> tf.Tensor | None:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(x)
+                logits = self.plain_logits(x)
+            return tape.gradient(logits, x)
+
+        try:
+            traced = tf.function(gradient).get_concrete_function(tf.TensorSpec([None, *self._model_shape]))
+        except LookupError:  # An operation has no gradient.
+            return False
+        return traced.structured_outputs is not None
