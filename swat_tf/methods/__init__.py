@@ -1,0 +1,60 @@
+"""Training methods, by class or by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from swat_tf.attacks import FGSM
+from swat_tf.methods.alp import ALP
+from swat_tf.methods.atda import ATDA
+from swat_tf.methods.base import GUARDED, Method
+from swat_tf.methods.batch import Batch, Pass, Shard
+from swat_tf.methods.free import Free
+from swat_tf.methods.gaussian import Gaussian
+from swat_tf.methods.madry import Fast, Madry
+from swat_tf.methods.mart import MART
+from swat_tf.methods.mixed import Mixed
+from swat_tf.methods.n_fgsm import NFGSM
+from swat_tf.methods.natural import Natural
+from swat_tf.methods.pc import PC
+from swat_tf.methods.sat import SAT
+from swat_tf.methods.ssat import SSAT
+from swat_tf.methods.swat import SWAT
+from swat_tf.methods.trades import TRADES
+
+__all__ = [
+    "ALP", "ATDA", "GUARDED", "MART", "NAMES", "NFGSM", "PC", "SAT", "SSAT", "SWAT", "TRADES",
+    "Batch", "Fast", "Free", "Gaussian", "Madry", "Method", "Mixed", "Natural", "Pass", "Shard", "get",
+]  # fmt: skip
+
+_BY_NAME: dict[str, Callable[..., Method]] = {
+    "swat": SWAT,
+    "swat-paper": partial(SWAT, weight=0.5, by_label=False, attack=FGSM(), warmup=0.0),
+    "swat-star-paper": partial(SWAT, weight=0.5, by_label=True, attack=FGSM(), warmup=0.0),
+    "sat": SAT,
+    "natural": Natural,
+    "pgd": Madry,
+    "mixed": Mixed,
+    "alp": ALP,
+    "atda": ATDA,
+    "free": Free,
+    "fast": Fast,
+    "ssat": SSAT,
+    "pc": PC,
+    "trades": TRADES,
+    "mart": MART,
+    "n-fgsm": NFGSM,
+    "gaussian": Gaussian,
+}
+NAMES = tuple(_BY_NAME)
+
+
+def get(method: str | Method, **options: Any) -> Method:
+    """A new, untrained method: the one of that name, or a copy of the one given, with `options` changed."""
+    if isinstance(method, Method):
+        return type(method).from_config({**method.get_config(), **options})
+    if method not in NAMES:
+        raise ValueError(f"Unknown method {method!r}. Give a `Method`, or one of: {', '.join(NAMES)}.")
+    return _BY_NAME[method](**options)

@@ -1,0 +1,19 @@
+"""Training with no adversary."""
+
+from __future__ import annotations
+
+import keras
+import tensorflow as tf
+
+from swat_tf.methods.base import Method
+from swat_tf.methods.batch import Batch
+
+
+@keras.saving.register_keras_serializable(package="swat_tf.methods")
+class Natural(Method):
+    """Ordinary training on clean examples: the undefended baseline. With an attack, it trains on its examples."""
+
+    default_attack = None
+
+    def loss(self, batch: Batch) -> dict[str, tf.Tensor]:
+        return {"adversarial": batch.adversarial.loss} if self.attack else {"clean": batch.clean.loss}

@@ -1,0 +1,50 @@
+"""Sliced Wasserstein adversarial training."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from swat_tf import layers
+from swat_tf.methods.base import Method, not_negative
+from swat_tf.methods.batch import Batch
+
+
+@keras.saving.register_keras_serializable(package="swat_tf.methods")
+class SWAT(Method):
+    """Sliced Wasserstein adversarial training (Lee, Lee, Kim and Lee 2024).
+
+    The loss is `clean loss + adversarial loss + weight * distance(clean logits, adversarial logits)`.
+    The defaults are ours: the paper's own recipes are `"swat-paper"` and `"swat-star-paper"`.
+
+    Args:
+        weight: The paper's lambda.
+        num_directions: Random projections per batch.
+        by_label: Matches logits only within each class (the paper's "Ours*").
+        distance: Another `swat_tf.layers` distance, in place of the sliced one.
+        **options: See `Method`. The attack is guarded unless one is named.
+    """
+
+    def __init__(
+        self,
+        weight: float = 7.0,
+        num_directions: int = 10,
+        by_label: bool = True,
+        *,
+        distance: layers.Distance | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.weight = not_negative("weight", weight)
+        self.num_directions = num_directions
+        self.by_label = by_label
+        self.distance = distance or layers.SlicedWasserstein(num_directions)
+
+    def loss(self, batch: Batch) -> dict[str, tf.Tensor]:
+        return {
+            "clean": batch.clean.loss,
+            "adversarial": batch.adversarial.loss,
+            "distance": self.weight * batch.distance(self.distance, self.by_label),
+        }

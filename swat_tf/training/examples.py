@@ -1,0 +1,58 @@
+"""One replica's examples and labels, as the training and validation steps take them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import keras
+import tensorflow as tf
+
+from swat_tf.training.network import Forward
+from swat_tf.training.replicas import Replicas
+
+if TYPE_CHECKING:
+    from swat_tf.training.model import AdversarialModel
+
+
+class Examples:
+    """Never empty: see `Replicas.fill`. `y` is as the user gave it, and `labels` is its class indices."""
+
+    def __init__(self, model: AdversarialModel, data: Any) -> None:
+        x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
+        self._model = model
+        self.replicas = Replicas(x)
+        self.x = self.replicas.fill(tf.cast(x, tf.float32))
+        self.y = self.replicas.fill(y)
+        self.weight = (
+            None if weight is None else self.replicas.fill(tf.reshape(tf.cast(weight, tf.float32), [-1]))
+        )
+        self._one_hot = y.shape.rank == 2 and y.shape[1] != 1
+        if self._one_hot:
+            self.labels = tf.argmax(self.y, axis=1, output_type=tf.int32)
+        else:
+            self.labels = tf.cast(tf.reshape(self.y, [-1]), tf.int32)
+
+    def loss(self, forward: Forward) -> tf.Tensor:
+        """The compiled loss over the global batch, without regularisers."""
+        model, replicas = self._model, self.replicas
+        if model.loss is None:
+            targets = (
+                tf.cast(self.y, tf.float32)
+                if self._one_hot
+                else tf.one_hot(self.labels, forward.logits.shape[1])
+            )
+            losses = tf.nn.softmax_cross_entropy_with_logits(targets, forward.logits)
+            return self.mean(tf.reduce_mean(losses if self.weight is None else losses * self.weight))
+        loss = tf.cast(model.compute_loss(self.x, self.y, forward.output, self.weight), tf.float32)
+        # Keras takes each replica's own mean and divides by their number, which is wrong for unequal shards.
+        reduction = getattr(model.loss, "reduction", "mean")
+        if reduction in ("sum", "none", None):
+            return replicas.sum(tf.reduce_sum(loss) * tf.cast(replicas.size > 0, tf.float32))
+        if reduction == "mean_with_sample_weight" and self.weight is not None:
+            mass = tf.reduce_sum(replicas.real(self.weight))
+            return replicas.sum(loss * replicas.count * tf.math.divide_no_nan(mass, replicas.sum(mass)))
+        return self.mean(loss * replicas.count)
+
+    def mean(self, local_mean: tf.Tensor) -> tf.Tensor:
+        """The mean over the global batch, from each replica's own."""
+        return self.replicas.sum(local_mean * self.replicas.share())

@@ -1,0 +1,113 @@
+"""Checks the data given to `fit`, and turns arrays into batches that are reshuffled every epoch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.examples import as_inputs, as_labels
+from swat_tf.formats.metadata import Metadata
+
+
+class Arrays(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray | None
+
+    def rows(self, part: slice) -> Arrays:
+        return Arrays(self.x[part], self.y[part], None if self.weight is None else self.weight[part])
+
+
+def is_stream(x: Any) -> bool:
+    streams = tf.data.Dataset | tf.distribute.DistributedDataset | keras.utils.PyDataset
+    return isinstance(x, streams) or hasattr(x, "__next__")
+
+
+def first_batch(stream: Any, strategy: tf.distribute.Strategy) -> tuple[Any, tuple[Any, Any, Any]]:
+    """The stream with nothing used up, and its first `(x, y, sample_weight)`."""
+    batch = next(iter(stream), None)
+    if batch is None:
+        raise ValueError("There are no examples.")
+    if hasattr(stream, "__next__"):
+        stream = _chained(batch, stream)
+    elif isinstance(stream, tf.distribute.DistributedDataset):
+        batch = strategy.experimental_local_results(batch)[0]
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError("A dataset must give batches of `(x, y)` or `(x, y, sample_weight)`.")
+    if np.ndim(batch[1]) == 0:
+        raise ValueError("The dataset gives single examples. Batch it: `dataset.batch(128)`.")
+    return stream, keras.utils.unpack_x_y_sample_weight(batch)
+
+
+def _chained(first: Any, rest: Any) -> Any:
+    yield first
+    yield from rest
+
+
+def checked(
+    x: Any,
+    y: Any,
+    weight: Any,
+    class_weight: Mapping[int, float] | None,
+    metadata: Metadata,
+    num_classes: int,
+) -> Arrays:
+    """Valid arrays. Numeric labels keep their form, which the user's loss and metrics expect."""
+    x = as_inputs(x)
+    assert metadata.threat is not None
+    metadata.threat.check_inputs(x)
+    labels = as_labels(y, len(x), num_classes, metadata.class_names)
+    y = np.asarray(y)
+    y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
+    if class_weight is not None:
+        if weight is not None:
+            raise ValueError("Give `sample_weight` or `class_weight`, not both.")
+        weight = np.array([class_weight.get(label, 1.0) for label in range(num_classes)])[labels]
+    if weight is not None:
+        weight = np.asarray(weight, "float32").reshape(-1)
+        if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
+            raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
+    return Arrays(x, y, weight)
+
+
+def split(arrays: Arrays, validation_split: float) -> tuple[Arrays, Arrays]:
+    """Holds out the last examples, as Keras does."""
+    kept = int(len(arrays.x) * (1 - validation_split))
+    if not 0 < kept < len(arrays.x):
+        raise ValueError(
+            f"A `validation_split` of {validation_split} leaves one side of {len(arrays.x)} examples empty."
+        )
+    return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
+
+
+def batches(arrays: Arrays, batch_size: int, order_seed: tf.Variable | None = None) -> tf.data.Dataset:
+    """One pass over the arrays, in an order drawn from the value that `order_seed` has when the pass starts."""
+    count = len(arrays.x)
+    with tf.device("CPU"):
+        columns = tuple(tf.constant(column) for column in arrays if column is not None)
+
+    def indices(_: tf.Tensor) -> tf.data.Dataset:
+        order = tf.range(count)
+        if order_seed is not None:
+            order = tf.argsort(tf.random.stateless_uniform([count], order_seed.value(), dtype=tf.float64))
+        return tf.data.Dataset.from_tensor_slices(order)
+
+    dataset = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size)
+    dataset = dataset.map(lambda rows: tuple(tf.gather(column, rows) for column in columns))
+    return shared_by_example(
+        dataset.apply(tf.data.experimental.assert_cardinality(-(-count // batch_size)))
+    ).prefetch(2)
+
+
+def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Lets workers split each batch, unless the user chose otherwise. Splitting by file fails on few files."""
+    policies = tf.data.experimental.AutoShardPolicy
+    if dataset.options().experimental_distribute.auto_shard_policy != policies.AUTO:
+        return dataset
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = policies.DATA
+    return dataset.with_options(options)

@@ -1,0 +1,107 @@
+"""Runs the classifier as a pure function, so that a step changes nothing until it is known to be good."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from swat_tf.classifiers.base import fit_shape
+from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
+from swat_tf.methods import Method
+
+# Values for some of the classifier's variables, by `id`.
+State = dict[int, tuple[keras.Variable, tf.Tensor]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Forward:
+    """One replica's forward pass. `changes` is what it would assign, such as BatchNorm's statistics."""
+
+    output: tf.Tensor
+    logits: tf.Tensor
+    features: list[tf.Tensor]
+    penalty: tf.Tensor
+    changes: State
+
+    def rows(self, part: slice) -> Forward:
+        output = self.output[part]
+        if hasattr(self.output, "_keras_logits"):
+            # Keras's cross-entropies read this to avoid the logarithm of a saturated softmax.
+            output._keras_logits = self.output._keras_logits[part]
+        features = [feature[part] for feature in self.features]
+        return Forward(output, self.logits[part], features, self.penalty, self.changes)
+
+
+class _RecordingScope(keras.StatelessScope):
+    def __init__(self, state: State) -> None:
+        super().__init__(list(state.values()), collect_losses=True)
+        self.changes: State = {}
+
+    def add_update(self, update: tuple[keras.Variable, tf.Tensor]) -> None:
+        variable, value = update
+        self.changes[id(variable)] = update
+        if variable.trainable:
+            # A layer that rewrites its own kernel, as spectral normalisation does, must still get a gradient.
+            value = tf.stop_gradient(value - variable.value) + variable.value
+        super().add_update((variable, value))
+
+
+class Network:
+    """A built classifier, with what training has to know about it."""
+
+    def __init__(self, classifier: keras.Model, method: Method, example_shape: tuple[int, ...]) -> None:
+        self.classifier = classifier
+        self.example_shape = example_shape
+        self.model_shape = fit_shape(example_shape, declared_input_shape(classifier))
+        if not classifier.built:
+            classifier(tf.zeros((1, *self.model_shape)))
+        hidden = method.hidden_features(classifier)
+        self.feature_sizes = [math.prod(feature.shape[1:]) for feature in hidden]
+        self._with_features = (
+            keras.Model(classifier.inputs[0], [classifier.outputs[0], *hidden]) if hidden else None
+        )
+        self._random_states = [v for v in classifier.variables if v.name == "seed_generator_state"]
+        self.synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
+        self.inspect()
+
+    def inspect(self) -> None:
+        """Learns what the classifier returns, with the weights that it has now."""
+        self.num_classes, self._probabilities = probe_outputs(
+            lambda x: single_output(self.classifier(x, training=False)), self.model_shape
+        )
+
+    def random_state(self, seed: tf.Tensor) -> State:
+        """Seeds dropout and augmentation. Keras neither saves their state nor varies it between replicas."""
+        return {
+            id(variable): (variable, tf.cast(seed + tf.constant([place, 0]), variable.dtype))
+            for place, variable in enumerate(self._random_states)
+        }
+
+    def __call__(self, x: tf.Tensor, state: State, training: bool) -> Forward:
+        if self.model_shape != self.example_shape:
+            x = tf.reshape(x, [-1, *self.model_shape])
+        with _RecordingScope(state) as scope:
+            if self._with_features is None:
+                output, hidden = single_output(self.classifier(x, training=training)), []
+            else:
+                output, *hidden = self._with_features(x, training=training)
+            penalties = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in self.classifier.losses]
+        features = [
+            tf.reshape(tf.cast(h, tf.float32), [-1, n])
+            for h, n in zip(hidden, self.feature_sizes, strict=True)
+        ]
+        logits = tf.ensure_shape(to_logits(output, self._probabilities), [None, self.num_classes])
+        changes = {
+            key: change for key, change in scope.changes.items() if change[0].name != "seed_generator_state"
+        }
+        return Forward(output, logits, features, tf.add_n([tf.zeros(()), *penalties]), changes)
+
+
+def all_layers(layer: Any) -> Sequence[keras.Layer]:
+    return [layer, *(inner for child in getattr(layer, "layers", []) for inner in all_layers(child))]

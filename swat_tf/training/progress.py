@@ -1,0 +1,50 @@
+"""How far training has come. It is saved with the model, and every random draw follows from it."""
+
+from __future__ import annotations
+
+import keras
+import tensorflow as tf
+
+from swat_tf import seeds
+
+LONGEST_WARMUP_EPOCHS = 5
+WARMUP_STEPS_IF_LENGTH_UNKNOWN = 200
+_UNPLANNED = -1
+
+
+class Progress(keras.layers.Layer):
+    def __init__(self, seed: int | None) -> None:
+        super().__init__(dtype="float32", name="progress")
+        # As a variable, a seed drawn at random is the chief's on every worker.
+        self.seed = self._integer("seed", seeds.resolve(seed))
+        self.step = self._integer("step", 0)
+        self.warmup_steps = self._integer("warmup_steps", _UNPLANNED)
+        self.built = True
+
+    def _integer(self, name: str, value: int) -> keras.Variable:
+        # TensorFlow keeps int32 variables off the GPU, where XLA can't reach them.
+        initializer = keras.initializers.Constant(value)
+        return self.add_weight(shape=(), dtype="int64", initializer=initializer, trainable=False, name=name)
+
+    def step_seed(self) -> tf.Tensor:
+        return tf.cast(tf.stack([self.seed.value, self.step.value]), tf.int32)
+
+    def epsilon_fraction(self) -> tf.Tensor:
+        return tf.cast(
+            tf.minimum((self.step.value + 1) / tf.maximum(self.warmup_steps.value, 1), 1.0), tf.float32
+        )
+
+    def plan_warmup(self, fraction: float, epochs: int, steps_per_epoch: int | None) -> None:
+        """Fixes the warm-up's length. Only the first plan counts: a later `fit` goes on at full strength."""
+        if self.warmup_steps.numpy() != _UNPLANNED:
+            return
+        if steps_per_epoch is None:
+            self.warmup_steps.assign(WARMUP_STEPS_IF_LENGTH_UNKNOWN if fraction else 0)
+        else:
+            self.warmup_steps.assign(round(min(fraction * epochs, LONGEST_WARMUP_EPOCHS) * steps_per_epoch))
+
+    def end_warmup(self) -> None:
+        self.warmup_steps.assign(min(self.step.numpy(), self.warmup_steps.numpy()))
+
+    def is_warming_up(self) -> bool:
+        return bool(self.step.numpy() < self.warmup_steps.numpy())

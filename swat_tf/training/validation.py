@@ -1,0 +1,36 @@
+"""The validation step: accuracy on clean examples and under a multi-step attack at the full epsilon."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from swat_tf import seeds
+from swat_tf.attacks import Task
+from swat_tf.attacks.objectives import is_correct
+from swat_tf.ball import Ball, example_sum
+from swat_tf.training import faults
+from swat_tf.training.examples import Examples
+
+if TYPE_CHECKING:
+    from swat_tf.training.model import AdversarialModel
+
+
+def validate(model: AdversarialModel, examples: Examples) -> None:
+    replicas, labels = examples.replicas, examples.labels
+    clean = model.network(examples.x, {}, training=False)
+    model.log_batch(examples, clean, examples.loss(clean) + examples.mean(clean.penalty))
+
+    ball = Ball.around(examples.x, model.threat)
+    model.faults.all_clear(faults.of_data(ball, labels, model.network.num_classes), replicas)
+    # One seed for every epoch, so that they differ only in their weights.
+    task = Task(lambda x: model.network(x, {}, False).logits, ball, labels, seeds.fold(0), training=True)
+    attacked = ball.project(model.validation_attack.perturb(task))
+    logits, gradient = task.gradient(attacked)
+    survived = is_correct(clean.logits, labels) & is_correct(logits, labels)
+    # Surviving an attack that had no gradient to follow shows nothing.
+    tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
+    for metric, holds in ((model.robust_accuracy, survived & tested), (model.untested, survived & ~tested)):
+        holds = replicas.real(tf.cast(holds, tf.float32))
+        metric.update_state(tf.ones_like(holds), holds)
