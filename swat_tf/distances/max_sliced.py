@@ -11,7 +11,6 @@ from swat_tf.distances.samples import as_samples
 from swat_tf.distances.sliced import cost_by_direction, random_directions
 
 MAX_MONOMIALS = 200_000  # Enough for degree 3 on 100 classes.
-_FIRST_TURN, _LAST_TURN = 0.6, 0.005  # Tangents of the angles by which a direction moves.
 
 
 def max_sliced_wasserstein(
@@ -26,13 +25,13 @@ def max_sliced_wasserstein(
     """The largest squared Wasserstein distance along one unit direction (Deshpande et al., 2019).
 
     The direction is found by gradient ascent on the sphere, so the value is a lower bound on the maximum.
-    The gradient holds that direction fixed.
+    The gradient holds that direction fixed, which is exact unless two projections tie along it.
 
     Args:
         a, b: Samples of the same shape (count, features).
         labels: Integers of shape (count,). If given, values are matched within each class.
         starts: Random directions that climb side by side.
-        steps: Steps of ascent.
+        steps: Steps of ascent. The default finds a peak to about 0.005 radians.
         seed: A stateless int32[2] seed for the starts.
     """
     a, b, labels = as_samples(a, b, labels)
@@ -82,7 +81,8 @@ def _climb(
     # The answer doesn't depend on the scale, and squares of polynomial gradients would overflow.
     scale = tf.reduce_max(tf.maximum(tf.abs(a), tf.abs(b)))
     a, b = tf.math.divide_no_nan(a, scale), tf.math.divide_no_nan(b, scale)
-    turns = tf.constant(np.geomspace(_FIRST_TURN, _LAST_TURN, steps + 1), a.dtype)
+    # Tangents of the angles by which a direction turns. More steps end on a finer turn.
+    turns = tf.constant(np.geomspace(0.6, 2 / (steps + 2) ** 2, steps + 1), a.dtype)
 
     def ascend(step: tf.Tensor, current: tf.Tensor, best: tf.Tensor, best_cost: tf.Tensor) -> tuple:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
