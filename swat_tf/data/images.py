@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageMode
+from PIL import Image
 
 from swat_tf.data.containers import Stored, check_size
 
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _PARTS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
 
 
@@ -27,18 +27,10 @@ def read(folder: Path, shape: Sequence[int] | None, test_only: bool) -> Stored:
             )
     if test_only and "test" in files:
         files = {"test": files["test"]}
-    if shape is not None:
-        check_shape(shape)
-    if shape is None or len(shape) == 2:
-        shape = _common_shape([path for found in files.values() for path, _ in found], shape)
-    splits = {}
-    for part, found in files.items():
-        check_size((len(found), *shape), folder)
-        x = np.empty((len(found), *shape), np.uint8)
-        for row, (path, _) in enumerate(found):
-            x[row] = _decode(path, shape)
-        splits[part] = x, np.array([name for _, name in found])
-    return Stored(splits, names)
+    x = _decode_all([path for found in files.values() for path, _ in found], shape, folder)
+    inputs = np.split(x, [len(files["train"])]) if len(files) == 2 else [x]
+    labels = [np.array([name for _, name in found]) for found in files.values()]
+    return Stored(dict(zip(files, zip(inputs, labels, strict=True), strict=True)), names)
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -75,41 +67,37 @@ def _image_files(folder: Path) -> list[Path]:
     for parent, children, names in os.walk(folder):
         children[:] = filter(_visible, children)
         found += [Path(parent, name) for name in names if _visible(name) and name.lower().endswith(_SUFFIXES)]
-    return sorted(found)
+    return sorted(found, key=str)
 
 
-def _common_shape(paths: list[Path], size: Sequence[int] | None) -> tuple[int, ...]:
-    """The files' one size, unless it is given, and one channel if all are grey. Reads only headers."""
-    sizes: dict[tuple[int, ...], Path] = {}
-    channels = 1
-    for path in paths:
-        with _open(path) as image:
-            sizes.setdefault(tuple(size or image.size[::-1]), path)
-            channels = channels if image.mode in ("1", "L", "LA") else 3
-        if len(sizes) > 1:
-            found = " but ".join(f"{path} is {height}×{width}" for (height, width), path in sizes.items())
-            raise ValueError(f"The images differ in size: {found}. Give `image_shape` to resize them.")
-    return (*next(iter(sizes)), channels)
+def _decode_all(paths: list[Path], shape: Sequence[int] | None, folder: Path) -> np.ndarray:
+    """The images as one uint8 array. Unless `shape` says otherwise, it has one channel if all are grey."""
+    if shape is not None:
+        check_shape(shape)
+        check_size((len(paths), *shape), folder)
+    first = _decode(paths[0], shape)
+    check_size((len(paths), *first.shape), folder)
+    x = np.empty((len(paths), *first.shape), np.uint8)
+    for row, path in enumerate(paths):
+        pixels = _decode(path, shape)
+        if pixels.shape[:2] != first.shape[:2]:
+            sizes = [f"{p} is {a.shape[0]}×{a.shape[1]}" for p, a in ((paths[0], first), (path, pixels))]
+            raise ValueError(
+                f"The images differ in size: {' but '.join(sizes)}. Give `image_shape` to resize."
+            )
+        if pixels.shape[2] > x.shape[3]:
+            check_size((len(paths), *pixels.shape), folder)
+            x = x.repeat(3, axis=3)
+        x[row] = pixels
+    return x
 
 
-def _open(path: Path) -> Image.Image:
+def _decode(path: Path, shape: Sequence[int] | None) -> np.ndarray:
     try:
-        image = Image.open(path, formats=_FORMATS)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise _unreadable(path, error) from None
-    if np.dtype(ImageMode.getmode(image.mode).typestr).itemsize > 1:
-        image.close()
-        raise ValueError(f"{path} has more than 8 bits a pixel. Scale such images, and save them as .npz.")
-    return image
-
-
-def _decode(path: Path, shape: Sequence[int]) -> np.ndarray:
-    with _open(path) as image:
-        try:
-            return conform(image, shape)
-        except (OSError, SyntaxError) as error:
-            raise _unreadable(path, error) from None
-
-
-def _unreadable(path: Path, error: Exception) -> ValueError:
-    return ValueError(f"{path} can't be read as an image ({error}). Replace or remove it.")
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.mode.startswith(("I", "F")):
+                raise ValueError(f"{path} has more than 8 bits a pixel. Scale such images, and save an .npz.")
+            channels = 1 if image.mode in ("1", "L", "LA") else 3
+            return conform(image, (*(shape or image.size[::-1]), channels)[:3])
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{path} can't be read as an image ({error}). Replace or remove it.") from None
