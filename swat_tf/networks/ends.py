@@ -29,12 +29,13 @@ def normalized_input(input_shape: Sequence[int], mean: PerChannel, std: PerChann
 
 
 def image_input(input_shape: Sequence[int], mean: PerChannel, std: PerChannel) -> tuple[Tensor, Tensor]:
-    if len(input_shape) != 3:
+    if len(input_shape) not in (2, 3):
         raise ValueError(
             f"This network takes images of shape (height, width, channels), not {tuple(input_shape)}. "
             'For other inputs use "mlp".'
         )
-    return normalized_input(input_shape, mean, std)
+    inputs, x = normalized_input(input_shape, mean, std)
+    return inputs, x if len(input_shape) == 3 else keras.layers.Reshape((*input_shape, 1))(x)
 
 
 def classifier(inputs: Tensor, features: Tensor, num_classes: int, name: str) -> keras.Model:
