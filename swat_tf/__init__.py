@@ -5,7 +5,7 @@ import os
 # TensorFlow reads this when it is imported. oneDNN's convolutions are much faster on a CPU.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-from swat_tf import attacks, data, distances, layers, methods, networks, results
+from swat_tf import attacks, data, distances, layers, methods, networks, presets, results
 from swat_tf.evaluation import evaluate
 from swat_tf.serving import export
 from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged
@@ -22,5 +22,6 @@ __all__ = [
     "layers",
     "methods",
     "networks",
+    "presets",
     "results",
 ]

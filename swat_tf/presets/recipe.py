@@ -1,0 +1,145 @@
+"""One recipe's settings, and how they become a trained model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from swat_tf import methods, networks
+from swat_tf.attacks import PGD
+from swat_tf.data import Data
+from swat_tf.presets.augmentation import crop_and_flip
+from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam
+from swat_tf.training import AdversarialModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """A PGD attack: `count` steps of `size` × epsilon, from a random start."""
+
+    count: int
+    size: float
+
+    def build(self) -> PGD:
+        return PGD(steps=self.count, step_size=self.size)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Preset:
+    """The settings of one training run. The defaults are our default recipe.
+
+    ```python
+    preset = swat_tf.presets.get("fashion-mnist").replace(epochs=3)
+    data = swat_tf.data.load(preset.data)
+    model = preset.build_model(data, seed=0)
+    preset.fit(model, *data.train)
+    ```
+
+    Attributes:
+        data: A name for `swat_tf.data.load`.
+        epsilon: The L-infinity training budget, in the units of the input.
+        network, network_options: For `swat_tf.networks.build`.
+        method, method_options: For `swat_tf.methods.get`.
+        augment: Whether images are shifted by up to 4 pixels and mirrored, before the attack.
+        baseline_pgd: The attack of the `pgd` method when it stands in for this preset's own.
+        test_pgd, test_epsilons: The attack and the grid of the paper's accuracy curve.
+        stated: The fields that a paper or its authors' code gives. We chose the others.
+    """
+
+    name: str
+    data: str | None
+    epsilon: Any
+    network: str = "small-cnn"
+    network_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    method: str | methods.Method = "swat"
+    method_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    epochs: int = 10
+    batch_size: int = 128
+    augment: bool = False
+    optimizer: WarmCosineAdam | SteppedSGD = dataclasses.field(default_factory=WarmCosineAdam)
+    baseline_pgd: Steps = Steps(7, 1 / 4)
+    test_pgd: Steps | None = None
+    test_epsilons: tuple[float, ...] | None = None
+    stated: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or self.batch_size < 1:
+            raise ValueError(
+                f"`epochs` and `batch_size` must be at least 1. Received: {self.epochs}, {self.batch_size}."
+            )
+
+    def replace(self, *, learning_rate: float | None = None, **changes: Any) -> Preset:
+        """A copy with other settings. None keeps a setting, and the schedule stretches to any `epochs`.
+
+        Another method starts from its own defaults, since one method's options mean nothing to the next.
+        """
+        if learning_rate is not None:
+            optimizer = changes.get("optimizer") or self.optimizer
+            changes["optimizer"] = dataclasses.replace(optimizer, learning_rate=learning_rate)
+        changes = {name: value for name, value in changes.items() if value is not None}
+        method = changes.get("method", self.method)
+        if method != self.method and not all(m in _PAPER_SWAT for m in (method, self.method)):
+            changes.setdefault("method_options", {})
+        changed = dataclasses.replace(self, **changes)
+        kept = {name for name in self.stated if np.array_equal(getattr(self, name), getattr(changed, name))}
+        return dataclasses.replace(changed, stated=frozenset(kept))
+
+    def build_classifier(self, data: Data) -> keras.Model:
+        """A new network for `data`. For tables and sequences it standardises each feature itself."""
+        options = dict(self.network_options)
+        if data.bounds is None and data.train is not None and not {"mean", "std"} & set(options):
+            rows = data.train[0].reshape(-1, data.input_shape[-1])
+            options["mean"] = rows.mean(axis=0, dtype=float)
+            options["std"] = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0, dtype=float), 1.0)
+        return networks.build(self.network, data.input_shape, data.num_classes, **options)
+
+    def build_method(self) -> methods.Method:
+        attack = {"attack": self.baseline_pgd.build()} if self.method == "pgd" else {}
+        return methods.get(self.method, **{**attack, **self.method_options})
+
+    def build_optimizer(self, examples: int) -> keras.optimizers.Optimizer:
+        """The optimizer, scheduled for `epochs` passes over this many training examples."""
+        return self.optimizer.build(steps=self.epochs * -(-examples // self.batch_size))
+
+    def build_model(
+        self, data: Data, classifier: keras.Model | None = None, *, seed: int | None = None, **options: Any
+    ) -> AdversarialModel:
+        """A compiled model, scheduled for `data.train`. Hold out any validation examples from that first.
+
+        Args:
+            classifier: A network to train in place of the preset's.
+            seed: Also fixes the new network's weights, through `keras.utils.set_random_seed`.
+            **options: For `AdversarialModel`, such as `norm`. Bounds and class names default to the data's.
+        """
+        if data.train is None:
+            raise ValueError("The data has a test part only. Give a source with training examples.")
+        if self.augment and data.bounds is None:
+            raise ValueError(f"The preset {self.name!r} crops and flips images, and this data holds none.")
+        if classifier is None:
+            if seed is not None:
+                keras.utils.set_random_seed(seed)
+            classifier = self.build_classifier(data)
+        options = {"bounds": data.bounds, "class_names": data.class_names, **options}
+        model = AdversarialModel(classifier, self.epsilon, method=self.build_method(), seed=seed, **options)
+        model.compile(optimizer=self.build_optimizer(len(data.train[1])))
+        return model
+
+    @property
+    def fit_options(self) -> dict[str, Any]:
+        """The preset's arguments to `AdversarialModel.fit` on arrays."""
+        augment = {"augment": crop_and_flip} if self.augment else {}
+        return {"epochs": self.epochs, "batch_size": self.batch_size, **augment}
+
+    def fit(
+        self, model: AdversarialModel, x: np.ndarray, y: np.ndarray, **options: Any
+    ) -> keras.callbacks.History:
+        """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
+        return model.fit(x, y, **{**self.fit_options, **options})
+
+
+# The same recipe with and without labels, which share the paper's lambda.
+_PAPER_SWAT = ("swat-paper", "swat-star-paper")
