@@ -33,7 +33,7 @@ def read(
     shape = _example_shape(builder.info.features[keys[0]], image_shape, name)
     if not builder.is_prepared():
         _prepare(builder)
-    splits = {}
+    splits: dict[str, Split] = {}
     for split in ("test", "validation", "train"):
         part = "train" if split == "train" else "test"
         if split in builder.info.splits and part not in splits and not (test_only and splits):

@@ -90,7 +90,7 @@ def _has_decimal_commas(rows: Rows) -> bool:
 def _name_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:
     if table.empty:
         raise ValueError(f"{path} has a header but no examples.")
-    names = dict(itertools.zip_longest(table.columns, header, fillvalue=""))
+    names = dict.fromkeys(table.columns, "") | dict(enumerate(header))
     # An unnamed first column is the row index that pandas and R write. As a feature it could leak the label.
     if names[0] in ("", "Unnamed: 0") and table[0].is_unique:
         del names[0]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
+from keras import KerasTensor as Tensor
 
-Tensor = keras.KerasTensor
 PerChannel = float | Sequence[float] | np.ndarray | None
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import keras
+from keras import KerasTensor as Tensor
 from keras import layers
 
-from swat_tf.networks.ends import PerChannel, Tensor, classifier, image_input
+from swat_tf.networks.ends import PerChannel, classifier, image_input
 
 
 def resnet20(
