@@ -22,7 +22,7 @@ def of_arrays(arrays: Iterable[Any]) -> str:
 
 def of_network(model: Any) -> str:
     """A digest of a Keras model's layers, their settings and its weights' shapes, whatever their names."""
-    shapes = [tuple(weight.shape) for weight in model.weights]
+    shapes = [tuple(weight.shape) for weight in getattr(model, "weights", [])]  # An optimizer has none.
     return hashlib.sha256(repr((_without_names(model), shapes)).encode()).hexdigest()[:32]
 
 
