@@ -12,7 +12,7 @@ import numpy as np
 from swat_tf import methods, networks
 from swat_tf.attacks import PGD
 from swat_tf.data import Data
-from swat_tf.presets.augmentation import crop_and_flip
+from swat_tf.presets.augmentation import fit_augmented
 from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam
 from swat_tf.training import AdversarialModel
 
@@ -128,17 +128,12 @@ class Preset:
         model.compile(optimizer=self.build_optimizer(len(data.train[1])))
         return model
 
-    @property
-    def fit_options(self) -> dict[str, Any]:
-        """The preset's arguments to `AdversarialModel.fit` on arrays."""
-        augment = {"augment": crop_and_flip} if self.augment else {}
-        return {"epochs": self.epochs, "batch_size": self.batch_size, **augment}
-
     def fit(
         self, model: AdversarialModel, x: np.ndarray, y: np.ndarray, **options: Any
     ) -> keras.callbacks.History:
         """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
-        return model.fit(x, y, **{**self.fit_options, **options})
+        options = {"epochs": self.epochs, "batch_size": self.batch_size, **options}
+        return fit_augmented(model, x, y, **options) if self.augment else model.fit(x, y, **options)
 
 
 # The same recipe with and without labels, which share the paper's lambda.
