@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -63,14 +62,21 @@ class Batch:
     perturbed: tf.Tensor
     run_pass: Callable[[str], Pass]
     input_gradient: tf.Tensor | None = None
+    _passes: dict[str, Pass] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
-    @functools.cached_property
+    @property
     def clean(self) -> Pass:
-        return self.run_pass("clean")
+        return self._once("clean")
 
-    @functools.cached_property
+    @property
     def adversarial(self) -> Pass:
-        return self.run_pass("adversarial")
+        return self._once("adversarial")
+
+    def _once(self, name: str) -> Pass:
+        # In Python 3.11 `cached_property` holds one lock for all instances, on which replicas deadlock.
+        if name not in self._passes:
+            self._passes[name] = self.run_pass(name)
+        return self._passes[name]
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
         """The mean of one value per example, weighted as Keras weights a loss."""
