@@ -10,15 +10,17 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.classifiers import exported
+from swat_tf.classifiers import exported, served
 from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
+from swat_tf.classifiers.connection import ServingError
 from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.formats import exports
 from swat_tf.formats.metadata import Metadata
 
-__all__ = ["Classifier", "QueryBudgetExceeded", "load"]
+__all__ = ["Classifier", "QueryBudgetExceeded", "ServingError", "load"]
 
 _ANY_MODEL = ("output", "probabilities")
+_SAVED_MODEL = (*_ANY_MODEL, "signature", "version")
 
 
 def load(model: Any, **options: Any) -> Classifier:
@@ -36,6 +38,9 @@ def load(model: Any, **options: Any) -> Classifier:
     if isinstance(model, Classifier):
         _only(options, (), "a model that is already open")
         return model
+    if isinstance(model, str) and "://" in model:
+        _only(options, (*_SAVED_MODEL, *served.SETTINGS), "a served model")
+        return served.ServedClassifier(model, **options)
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.exists():
@@ -43,7 +48,7 @@ def load(model: Any, **options: Any) -> Classifier:
         if path.name == "saved_model.pb":
             path = path.parent
         if exports.is_saved_model(path) or (path.is_dir() and not (path / "config.json").exists()):
-            _only(options, (*_ANY_MODEL, "signature", "version"), "a SavedModel")
+            _only(options, _SAVED_MODEL, "a SavedModel")
             return exported.open_folder(path, **options)
         model = _load_keras_file(path)
     if isinstance(getattr(model, "signatures", None), Mapping):

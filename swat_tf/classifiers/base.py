@@ -87,6 +87,7 @@ class Classifier(abc.ABC):
         """The model's own outputs for a batch of any size, in the shape that the model declares."""
         return in_batches(self.outputs, x, self.batch_size)
 
+    @tf.autograph.experimental.do_not_convert
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """Float32 logits of shape (examples, classes). Traceable, and differentiable with a tape."""
         x = tf.convert_to_tensor(x, tf.float32)

@@ -77,7 +77,7 @@ def open_folder(folder: Path, *, version: int | None = None, **options: Any) -> 
     path = found[version]
     record = path / exports.METADATA_FILE
     document = documents.read(record, exports.KIND) if record.exists() else None
-    classifier = from_loaded(load_saved_model(path), document, [_digest(path)], **options)
+    classifier = from_loaded(_load(path), document, [_digest(path)], **options)
     classifier.version = version
     return classifier
 
@@ -104,7 +104,7 @@ def from_loaded(
     return ExportedClassifier(loaded.signatures[name], metadata, owner=loaded, identity=identity, **options)
 
 
-def load_saved_model(path: Path) -> Any:
+def _load(path: Path) -> Any:
     try:
         return tf.saved_model.load(str(path))
     except (OSError, ValueError, RuntimeError, IndexError, tf.errors.OpError) as error:

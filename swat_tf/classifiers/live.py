@@ -53,6 +53,13 @@ class LiveClassifier(LocalClassifier):
             self.batch_size = None if takes_any else size
         super()._inspect()
 
+    def _trace(self, spec: tf.TensorSpec) -> Any:
+        try:
+            return super()._trace(spec)
+        except tf.errors.OperatorNotAllowedInGraphError:  # It branches on a tensor, which takes AutoGraph.
+            self._forward = tf.function(self._forward)
+            return super()._trace(spec)
+
 
 def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
     """The model, with the same weights, as a function of one float array that gradients can reach.

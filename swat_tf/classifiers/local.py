@@ -53,7 +53,7 @@ class LocalClassifier(Classifier):
         shape = self.input_shape or self._model_shape
         try:
             super()._inspect()
-            traced = tf.function(self.outputs).get_concrete_function(tf.TensorSpec([self.batch_size, *shape]))
+            traced = self._trace(tf.TensorSpec([self.batch_size, *shape]))
         except (tf.errors.InvalidArgumentError, TypeError, NotImplementedError, AttributeError) as error:
             raise ValueError(
                 f"The model failed on float32 examples of shape {self._model_shape}. It must take a batch of "
@@ -62,7 +62,7 @@ class LocalClassifier(Classifier):
         self._traced_outputs = traced
         self._float16 = graphs.uses_float16(traced)
         self._flat_logits = None
-        self._traced_logits = tf.function(self.plain_logits, reduce_retracing=True)
+        self._traced_logits = tf.function(self.plain_logits, autograph=False, reduce_retracing=True)
         self._has_exact_logits = self._shows_logits(traced)
         if not self._has_exact_logits and self._may_saturate() and graphs.has_calls(traced):
             flat = graphs.flattened(traced)
@@ -72,6 +72,9 @@ class LocalClassifier(Classifier):
         self.has_gradients = self._is_differentiable()
         if not self.has_gradients and graphs.takes_tokens(graphs.flattened(traced) or traced):
             raise ValueError(TOKENS)
+
+    def _trace(self, spec: tf.TensorSpec) -> Any:
+        return tf.function(self.outputs, autograph=False).get_concrete_function(spec)
 
     def _shows_logits(self, function: Any) -> bool:
         with function.graph.as_default():
@@ -91,7 +94,9 @@ class LocalClassifier(Classifier):
             return tape.gradient(logits, x)
 
         try:
-            traced = tf.function(gradient).get_concrete_function(tf.TensorSpec([None, *self._model_shape]))
+            traced = tf.function(gradient, autograph=False).get_concrete_function(
+                tf.TensorSpec([None, *self._model_shape])
+            )
         except LookupError:  # An operation has no gradient.
             return False
         return traced.structured_outputs is not None

@@ -33,6 +33,7 @@ def pick_name(names: Sequence[Any], choice: str | int | None) -> Any:
     return names[int(choice or 0)]
 
 
+@tf.autograph.experimental.do_not_convert
 def single_output(output: Any, choice: str | int | None = None, names: Sequence[str] = ()) -> tf.Tensor:
     """The one tensor in a model's output, which may come in a list or dictionary, or the chosen one."""
     if hasattr(output, "_asdict"):
@@ -67,6 +68,7 @@ def exact_logits(output: tf.Tensor) -> tf.Tensor | None:
     return None if logarithm is None else _with_winners_of(output, logarithm)
 
 
+@tf.autograph.experimental.do_not_convert
 def to_logits(output: tf.Tensor, probabilities: bool) -> tf.Tensor:
     """Float32 logits of shape (examples, classes). One output unit becomes two classes."""
     exact = exact_logits(output)

@@ -15,6 +15,7 @@ from swat_tf import classifiers
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.formats import atomic, documents, exports
 from swat_tf.formats.metadata import Metadata
+from swat_tf.training import workers
 
 # The length at which to try an axis that the model leaves open. Pretrained backbones need about this much.
 _TRIAL_LENGTH = 96
@@ -53,7 +54,7 @@ def export(
     classifier = classifiers.load(model, **options)
     if not isinstance(classifier, LocalClassifier):
         raise ValueError("A served model can't be exported: its weights are on the server.")
-    if not _is_chief(model):
+    if not workers.is_chief(getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()):
         return folder
     if isinstance(model, keras.Layer) and not model.built and not model.weights:
         raise ValueError("The model has no weights yet. Train it, or load its weights, before exporting it.")
@@ -73,12 +74,6 @@ def export(
         atomic.write_bytes(scratch / exports.METADATA_FILE, document)
         atomic.flush(scratch)
         return _publish(scratch, folder)
-
-
-def _is_chief(model: Any) -> bool:
-    strategy = getattr(model, "distribute_strategy", None)
-    several = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
-    return not several or strategy.extended.should_checkpoint
 
 
 def _input_shape(
@@ -161,7 +156,7 @@ def _archive(
     if isinstance(layer, keras.Layer):
         archive.track(layer)
     for name, function, specs in endpoints:
-        traced = tf.function(function, input_signature=specs)
+        traced = tf.function(function, input_signature=specs, autograph=False)
         traced.get_concrete_function()
         archive.add_endpoint(name, traced)
     return archive

@@ -1,0 +1,71 @@
+"""Tensors in the JSON of TensorFlow Serving's REST API, which allows NaN and Infinity."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+import orjson
+
+_PYTHON_TYPES = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
+
+
+def loads(text: bytes | bytearray) -> Any:
+    try:
+        if b"NaN" in text or b"Infinity" in text:
+            return json.loads(text)
+        return orjson.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"JSON Parse error: {error}") from None
+
+
+def dumps(value: Any) -> bytes:
+    """`value` may hold arrays from `encode`."""
+    text = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    if b"null" in text:  # What orjson writes for NaN and the infinities.
+        return json.dumps(value, default=lambda array: array.tolist()).encode()
+    return text
+
+
+def encode(name: str, array: np.ndarray) -> Any:
+    if array.dtype.kind in "OS":
+        binary = name.endswith("_bytes")
+        texts = [
+            {"b64": base64.b64encode(b).decode()} if binary else b.decode(errors="replace")
+            for b in array.flat
+        ]
+        return np.array(texts, object).reshape(array.shape).tolist()
+    if array.dtype.kind not in "iub" and array.itemsize < 4:
+        array = array.astype("float32")
+    return np.ascontiguousarray(array) if array.ndim else array.item()
+
+
+def decode(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
+    """Nested lists as an array. Unlike NumPy, this refuses null, and text where a number belongs."""
+    items = np.array(value, object)
+    flat = items.reshape(-1)
+    found = set(map(type, flat))
+    if list in found:
+        raise ValueError(f"The lists of {name!r} have unequal lengths.")
+    if dtype.kind == "O":
+        return np.array([_as_bytes(name, item) for item in flat], object).reshape(items.shape)
+    if wrong := found - _PYTHON_TYPES.get(dtype.kind, _PYTHON_TYPES["f"]):
+        raise ValueError(f"{name!r} must hold {dtype} values, but holds a {wrong.pop().__name__}.")
+    try:
+        return items.astype(dtype)
+    except OverflowError:
+        raise ValueError(f"{name!r} holds a number that doesn't fit {dtype}.") from None
+
+
+def is_binary(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == ["b64"] and isinstance(value["b64"], str)
+
+
+def _as_bytes(name: str, item: Any) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if not is_binary(item):
+        raise ValueError(f"{name!r} must hold strings, but holds a {type(item).__name__}.")
+    return base64.b64decode(item["b64"], validate=True)
