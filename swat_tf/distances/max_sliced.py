@@ -90,7 +90,7 @@ def _climb(
             cost = cost_by_direction(a, b, current, labels)
         gradient = tape.gradient(cost, current)
         tangent = gradient - current * tf.reduce_sum(gradient * current, axis=1, keepdims=True)
-        moved = current + turns[step] * tf.math.l2_normalize(tangent, axis=1, epsilon=1e-30)
+        moved = current + tf.gather(turns, step) * tf.math.l2_normalize(tangent, axis=1, epsilon=1e-30)
         best = tf.where((cost > best_cost)[:, None], current, best)
         following = (tf.math.l2_normalize(moved, axis=1), best, tf.maximum(cost, best_cost))
         return step + 1, *map(tf.ensure_shape, following, (current.shape, current.shape, best_cost.shape))
