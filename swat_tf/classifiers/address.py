@@ -49,6 +49,7 @@ class Address:
             pair = f"{unquote(parts.username or '')}:{password}"
             sent.setdefault("authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
         secrets = {password or parts.username or "", parts.password or "", parts.query}
+        secrets.add(path["prefix"].removesuffix("/v1/models").strip("/"))
         secrets.update(value for _, value in parse_qsl(parts.query))
         secrets.update(word for value in sent.values() for word in (value, *value.split()[1:]))
         return cls(
@@ -74,7 +75,9 @@ class Address:
     def redacted(self, text: str) -> str:
         """A server's or a library's message, without any secret that it repeats."""
         for secret in self.secrets:
-            text = text.replace(secret, "***")
+            # A short value, such as the "1" of an API version, is hidden only where it stands alone.
+            pattern = re.escape(secret) if len(secret) > 4 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            text = re.sub(pattern, "***", text)
         return text
 
     def __repr__(self) -> str:

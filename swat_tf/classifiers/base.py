@@ -14,7 +14,7 @@ from swat_tf.formats import fingerprint
 from swat_tf.formats.metadata import Metadata
 
 _NOT_PROBABILITIES = (
-    "The model's scores were taken for probabilities, but some lie outside [0, 1]. "
+    "The scores were taken for probabilities, but some lie outside [0, 1]. "
     "If they are logits, pass `probabilities=False`."
 )
 

@@ -51,7 +51,10 @@ class ExportedClassifier(LocalClassifier):
         if self._dtype == tf.uint8:
             # Rounding would swallow small steps, and the model would look robust.
             traced = tf.function(forward, autograph=False).get_concrete_function(specs[0])
-            if on_floats := graphs.with_float_input(traced):
+            flat = graphs.flattened(traced)
+            if flat and graphs.takes_tokens(flat):
+                raise ValueError(signatures.TOKENS)
+            if on_floats := flat and graphs.with_float_input(flat):
                 self._forward, self._dtype = on_floats, tf.float32
 
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
@@ -63,10 +66,9 @@ class ExportedClassifier(LocalClassifier):
 
 def open_folder(folder: Path, *, version: int | None = None, **options: Any) -> LocalClassifier:
     """Opens a SavedModel, or one version in a parent folder: the newest unless told."""
-    found = (
-        {exports.version_of(folder.resolve()): folder}
-        if exports.is_saved_model(folder)
-        else exports.versions(folder)
+    alone = exports.is_saved_model(folder)
+    found: dict[Any, Path] = (
+        {exports.version_of(folder.resolve()): folder} if alone else exports.versions(folder)
     )
     if not found:
         raise ValueError(f"{folder} holds no SavedModel: neither a saved_model.pb nor numbered versions.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +20,7 @@ def has_calls(function: Any) -> bool:
 
 
 def uses_float16(function: Any) -> bool:
-    graph = function.graph.as_graph_def()
-    nodes = [*graph.node, *(node for nested in graph.library.function for node in nested.node_def)]
+    nodes = _all_nodes(function.graph.as_graph_def())
     return any("T" in node.attr and node.attr["T"].type == tf.float16.as_datatype_enum for node in nodes)
 
 
@@ -36,10 +36,16 @@ def flattened(function: Any) -> Any | None:
     # TensorFlow has no public way to inline calls.
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+    inline = functools.partial(
+        convert_variables_to_constants_v2, lower_control_flow=False, aggressive_inlining=True
+    )
     try:
-        return convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
+        flat = inline(function)
+        if has_calls(flat):  # What is marked for XLA is never inlined.
+            flat = inline(_imported(_without_xla(flat.graph.as_graph_def()), flat, flat.inputs[0].dtype))
     except (ValueError, tf.errors.OpError):  # It holds a lookup table, or changes its variables.
         return None
+    return flat
 
 
 def with_ending(flat: Any, ending: Callable[[tf.Tensor], tf.Tensor]) -> Any:
@@ -51,7 +57,7 @@ def with_ending(flat: Any, ending: Callable[[tf.Tensor], tf.Tensor]) -> Any:
 
 def takes_tokens(function: Any) -> bool:
     """Whether the whole input becomes the indices of a lookup."""
-    pending, seen = [function.inputs[0]], set()
+    pending, seen = [function.inputs[0]], set[tf.Operation]()
     while pending:
         tensor = pending.pop()
         for op in set(tensor.consumers()) - seen:
@@ -63,15 +69,12 @@ def takes_tokens(function: Any) -> bool:
     return False
 
 
-def with_float_input(function: Any) -> Any | None:
-    """A function of a uint8 input, rewritten to take the same numbers as float32, if that is possible."""
-    flat = flattened(function)
-    if flat is None:
-        return None
+def with_float_input(flat: Any) -> Any | None:
+    """A flattened function of uint8, rewritten to take the same numbers as float32, if that is possible."""
     graph = flat.graph.as_graph_def()
     nodes = {node.name: node for node in graph.node}
     real = tf.float32.as_datatype_enum
-    pending, seen = [flat.inputs[0]], set()
+    pending, seen = [flat.inputs[0]], set[tf.Operation]()
     while pending:
         tensor = pending.pop()
         for op in set(tensor.consumers()) - seen:
@@ -83,14 +86,38 @@ def with_float_input(function: Any) -> Any | None:
                     attributes[key].type = real
             pending.extend(op.outputs if passes else [])
 
-    def imported(x: tf.Tensor) -> tf.Tensor:
-        return tf.graph_util.import_graph_def(graph, {flat.inputs[0].name: x}, [flat.outputs[0].name])[0]
-
     nodes[flat.inputs[0].op.name].attr["dtype"].type = real
     try:
-        return tf.compat.v1.wrap_function(imported, [tf.TensorSpec(flat.inputs[0].shape, tf.float32)])
+        return _imported(graph, flat, tf.float32)
     except ValueError:  # It does integer arithmetic on its input.
         return None
+
+
+def _imported(graph: Any, original: Any, dtype: tf.DType) -> Any:
+    """An edited `GraphDef` of `original`, as a function."""
+    x, output = original.inputs[0], original.outputs[0]
+    return tf.compat.v1.wrap_function(
+        lambda value: tf.graph_util.import_graph_def(graph, {x.name: value}, [output.name])[0],
+        [tf.TensorSpec(x.shape, dtype)],
+    )
+
+
+def _without_xla(graph: Any) -> Any:
+    # TensorFlow knows functions by name, so the edited ones need new names.
+    suffix = "_without_xla"
+    for function in graph.library.function:
+        function.signature.name += suffix
+        function.attr.pop("_XlaMustCompile", None)
+    for node in _all_nodes(graph):
+        node.attr.pop("_XlaMustCompile", None)
+        for value in node.attr.values():
+            for called in [value.func] if value.HasField("func") else value.list.func:
+                called.name += suffix
+    return graph
+
+
+def _all_nodes(graph: Any) -> list[Any]:
+    return [*graph.node, *(node for nested in graph.library.function for node in nested.node_def)]
 
 
 def _passes_integers(tensor: tf.Tensor, op: tf.Operation) -> bool:

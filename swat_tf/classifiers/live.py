@@ -37,8 +37,7 @@ class LiveClassifier(LocalClassifier):
 
     def fingerprint(self) -> str:
         # The graph shows a change to the model's code, which its weights don't.
-        has_weights = hasattr(self.model, "get_weights")
-        weights = self.model.get_weights() if has_weights else self._probe_answers
+        weights = self.model.get_weights() if hasattr(self.model, "get_weights") else self._probe_answers
         return fingerprint.of_arrays([str(self._output), *graphs.outline(self._traced_outputs), *weights])
 
     def _inspect(self) -> None:

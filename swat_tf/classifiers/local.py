@@ -36,7 +36,7 @@ class LocalClassifier(Classifier):
             # Float16 gradients underflow unless scaled up, and then some overflow: take the better of two.
             largest = tf.reduce_max(tf.abs(weights), axis=1, keepdims=True)
             unit = tf.math.divide_no_nan(weights, largest)
-            fine, safe = (tape.gradient(logits, x, unit * scale) / scale for scale in (1024.0, 0.25))
+            fine, safe = (tape.gradient(logits, x, unit * scale) / scale for scale in (4096.0, 0.25))
             finite = tf.reduce_all(tf.math.is_finite(fine), list(range(1, x.shape.rank)), keepdims=True)
             return tf.where(finite, fine, safe) * tf.reshape(largest, tf.shape(finite))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-_PYTHON_TYPES = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
+_PYTHON_TYPES: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
 
 
 def loads(text: bytes | bytearray) -> Any:

@@ -108,7 +108,7 @@ def _document(
     names = recorded.class_names if class_names is None else tuple(map(str, class_names))
     if names is not None and not len(names) == len(set(names)) == count:
         raise ValueError(f"The model has {count} classes, so it needs {count} different names. Got {names}.")
-    weights = getattr(getattr(classifier, "model", None), "get_weights", list)()
+    weights: list[np.ndarray] = getattr(getattr(classifier, "model", None), "get_weights", list)()
     if any(array.dtype.kind == "f" and np.isnan(array).any() for array in weights):
         raise ValueError("The model's weights hold NaN, so it can't classify. Export an earlier checkpoint.")
     contents = {

@@ -1,0 +1,125 @@
+"""Times an evaluation locally and over the wire, and puts the local server under load.
+
+python benchmarks/serving.py MODEL --data fashion-mnist
+"""
+
+import argparse
+import concurrent.futures
+import contextlib
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from urllib.parse import urlsplit
+
+import swat_tf  # isort: skip
+
+import grpc
+import numpy as np
+import psutil
+import requests
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """Runs `swat-tf serve` in a process of its own. Yields the process and its two addresses."""
+    command = [sys.executable, "-c", "import swat_tf_cli; swat_tf_cli.main()", "serve", folder]
+    command += ["--rest-port=0", "--grpc-port=0", "--name=model"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield psutil.Process(server.pid), *(server.stdout.readline().split()[1] for _ in range(2))
+        finally:
+            server.terminate()
+
+
+def time_evaluations(subjects, x, y, epsilon, repeats):
+    """The subjects take turns. Each call opens its model and traces its graphs anew."""
+    seconds, results = {name: [] for name in subjects}, {}
+    for _ in range(repeats):
+        for name, subject in subjects.items():
+            start = time.perf_counter()
+            opened = swat_tf.classifiers.load(subject)
+            results[name] = swat_tf.evaluate(opened, x, y, epsilon=epsilon, attacks="quick")
+            seconds[name].append(round(time.perf_counter() - start, 1))
+    return {
+        name: {
+            "seconds": seconds[name],
+            "times_local": round(statistics.median(seconds[name]) / statistics.median(seconds["local"]), 2),
+            "robust_accuracy": result.robust_accuracy,
+            "verdicts_unlike_local": int(np.sum(result.robust != results["local"].robust)),
+        }
+        for name, result in results.items()
+    }
+
+
+def rest_client(address):
+    session = requests.Session()
+    return lambda x: session.post(f"{address}:predict", json={"instances": x.tolist()}).json()["predictions"]
+
+
+def grpc_client(address):
+    stub = prediction_service_pb2_grpc.PredictionServiceStub(grpc.insecure_channel(urlsplit(address).netloc))
+
+    def predict(x):
+        request = predict_pb2.PredictRequest(model_spec={"name": "model"})
+        request.inputs["inputs"].CopyFrom(tf.make_tensor_proto(x))
+        return tf.make_ndarray(stub.Predict(request).outputs["outputs"])
+
+    return predict
+
+
+def load_test(server, clients, x, expected, seconds):
+    """Every client sends batches of 1 to 32 examples, and checks every answer."""
+    end = time.monotonic() + seconds
+
+    def run(number):
+        rng, right = np.random.default_rng(number), []
+        while time.monotonic() < end:
+            rows = rng.integers(len(x), size=rng.integers(1, 33))
+            right.append(np.allclose(clients[number](x[rows]), expected[rows], atol=1e-4))
+        return right
+
+    megabytes = []
+    with concurrent.futures.ThreadPoolExecutor(len(clients)) as pool:
+        running = pool.map(run, range(len(clients)))
+        for _ in range(6):
+            time.sleep(seconds / 6)
+            megabytes.append(server.memory_info().rss // 2**20)
+        right = np.concatenate(list(running))
+    return {"requests": len(right), "wrong_answers": int(np.sum(~right)), "server_megabytes": megabytes}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="A .keras file.")
+    parser.add_argument("--data", default="fashion-mnist")
+    parser.add_argument("--epsilon", type=float, default=0.1)
+    parser.add_argument("--examples", type=int, default=500)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rest", action="store_true", help="Time the evaluation over REST too.")
+    parser.add_argument("--load-seconds", type=float, default=60)
+    arguments = parser.parse_args()
+    x, y = (part[: arguments.examples] for part in swat_tf.data.load(arguments.data).evaluation)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = swat_tf.export(arguments.model, folder, gradients=True)
+        with serving(folder) as (server, rest, over_grpc):
+            subjects = {"local": path, "grpc": over_grpc, **({"rest": rest} if arguments.rest else {})}
+            if arguments.repeats:
+                print(
+                    json.dumps(time_evaluations(subjects, x, y, arguments.epsilon, arguments.repeats)),
+                    flush=True,
+                )
+            if arguments.load_seconds:
+                loaded = tf.saved_model.load(path)
+                expected = loaded.signatures["serving_default"](inputs=x)["outputs"].numpy()
+                clients = [make(to) for make, to in [(rest_client, rest), (grpc_client, over_grpc)] * 4]
+                print(json.dumps(load_test(server, clients, x, expected, arguments.load_seconds)))
+
+
+if __name__ == "__main__":
+    main()
