@@ -57,6 +57,10 @@ def load(model: Any, **options: Any) -> Classifier:
     _only(options, _ANY_MODEL, "a live model")
     if isinstance(getattr(model, "metadata", None), Metadata):
         return LiveClassifier(model.classifier, model.metadata, **options)
+    inputs = getattr(model, "inputs", None) if hasattr(model, "layers") else None
+    if inputs and len(inputs) == 1 and inputs[0].dtype == tf.uint8 and not isinstance(model, keras.Model):
+        # A Keras 2 model, whose input can be made real only in its graph.
+        model = tf.function(model, input_signature=[tf.TensorSpec(inputs[0].shape, tf.uint8)])
     if isinstance(model, tf.types.experimental.PolymorphicFunction) and model.input_signature:
         return exported.ExportedClassifier(model.get_concrete_function(), owner=model, **options)
     if isinstance(model, tf.types.experimental.ConcreteFunction):
@@ -72,8 +76,8 @@ def _load_keras_file(path: Path) -> keras.Model:
     except (OSError, ValueError, TypeError, KeyError) as error:
         cause = str(error).strip().splitlines()[0][:300]
         raise ValueError(
-            f"Can't open {path} as a Keras model: {cause} If it has layers of your own, load it in Python "
-            "and pass the model, or export it."
+            f"Can't open {path} as a Keras model: {cause} If it is from Keras 2 or has layers of your own, "
+            "load it in Python and pass the model, or export it."
         ) from error
 
 

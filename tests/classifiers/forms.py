@@ -92,11 +92,11 @@ def both_sides(z):
     return tf.concat([1 - probability, probability], axis=1)
 
 
-def keras2(weights, biases):
+def keras2(weights, biases, dtype="float32"):
     import tf_keras
 
-    dense = tf_keras.layers.Dense(len(biases), "softmax", input_shape=(len(weights),), name="head")
-    model = tf_keras.Sequential([dense])
+    start = [tf_keras.Input((len(weights),), dtype=dtype), tf_keras.layers.Rescaling(1.0)]
+    model = tf_keras.Sequential([*start, tf_keras.layers.Dense(len(biases), "softmax", name="head")])
     model.set_weights([weights * SATURATING, biases * SATURATING])
     return model
 

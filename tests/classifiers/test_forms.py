@@ -66,7 +66,7 @@ FORMS = {
     "bfloat16": Form(forms.mixed("mixed_bfloat16"), rounding=0.3),
     "fixed batch": Form(forms.fixed_batch),
     "uint8": Form(lambda *p: forms.functional(*p, inputs=pixels()), grey_levels=True),
-    "Keras 2": Form(forms.keras2),
+    "Keras 2, uint8": Form(lambda *p: forms.keras2(*p, "uint8"), grey_levels=True),
     "function": Form(forms.softmax_function),
     "float64 tf.function": Form(
         lambda *p: tf.function(
