@@ -6,7 +6,8 @@ import os
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 from swat_tf import attacks, data, distances, layers, methods, networks, presets, results
-from swat_tf.evaluation import evaluate
+from swat_tf.evaluation import accuracy_curve, certify, evaluate, minimal_distortion
+from swat_tf.results import auac
 from swat_tf.serving import export
 from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged
 
@@ -14,13 +15,17 @@ __all__ = [
     "AdversarialModel",
     "CollapseWarning",
     "TrainingDiverged",
+    "accuracy_curve",
     "attacks",
+    "auac",
+    "certify",
     "data",
     "distances",
     "evaluate",
     "export",
     "layers",
     "methods",
+    "minimal_distortion",
     "networks",
     "presets",
     "results",

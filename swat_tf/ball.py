@@ -38,6 +38,13 @@ class Ball:
     def clip_to_bounds(self, x: tf.Tensor) -> tf.Tensor:
         return tf.minimum(tf.maximum(x, self.lower), self.upper)
 
+    def length(self, move: tf.Tensor) -> tf.Tensor:
+        """The norm of each example's move, in epsilons."""
+        scaled = tf.abs(move) * tf.math.reciprocal_no_nan(self.epsilon)
+        if self.norm == "linf":
+            return tf.reduce_max(scaled, axis=list(range(1, move.shape.rank)))
+        return tf.sqrt(tf.reshape(example_sum(tf.square(scaled)), [-1]))
+
     def noise(self, seed: tf.Tensor, shared: bool = False) -> tf.Tensor:
         """A uniform draw from the ball about zero: one per example, or one for all if `shared`."""
         shape = tf.shape(self.center[:1] if shared else self.center)
@@ -86,8 +93,14 @@ def example_sum(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(x, axis=list(range(1, x.shape.rank)), keepdims=True)
 
 
+def largest_one(x: tf.Tensor) -> tf.Tensor:
+    """Scales each example so that its largest magnitude is 1. Zero stays zero."""
+    return tf.math.divide_no_nan(
+        x, tf.reduce_max(tf.abs(x), axis=list(range(1, x.shape.rank)), keepdims=True)
+    )
+
+
 def unit_length(x: tf.Tensor) -> tf.Tensor:
     """Scales each example to L2 length 1. Zero stays zero."""
-    # Squares of very small gradients would underflow.
-    x = tf.math.divide_no_nan(x, tf.reduce_max(tf.abs(x), axis=list(range(1, x.shape.rank)), keepdims=True))
-    return tf.math.divide_no_nan(x, tf.sqrt(example_sum(tf.square(x))))
+    x = largest_one(x)  # Squares of very small gradients would underflow.
+    return x * tf.math.reciprocal_no_nan(tf.sqrt(example_sum(tf.square(x))))

@@ -64,7 +64,7 @@ class Source:
             x = as_inputs(raw_x)
             if x.shape[1:] != self.example_shape:
                 raise ValueError(
-                    f"The examples differ in shape: {self.example_shape} and {x.shape[1:]}. Resize or pad them."
+                    f"The examples differ in shape: {self.example_shape} and {x.shape[1:]}. Resize them."
                 )
             chunk = Chunk(x, labels_of(y, len(x)), np.arange(count, count + len(x)))
             if self._first_only is not None and count + len(x) >= self._first_only:
@@ -90,9 +90,9 @@ def _batches(dataset: tf.data.Dataset, input_shape: Any) -> Iterator[tuple[Any, 
             yield x, y
 
 
-def rechunk(parts: Iterable[Chunk], example_shape: tuple[int, ...], at_least: int = 1) -> Iterator[Chunk]:
-    """The same examples in chunks of one size, which bounds memory and doesn't depend on the data's batches."""
-    size = max(at_least, min(_MOST_ROWS, _MOST_VALUES // math.prod(example_shape)))
+def rechunk(parts: Iterable[Chunk], example_shape: tuple[int, ...]) -> Iterator[Chunk]:
+    """The same examples in chunks of one size, which bounds memory whatever the data's batches are."""
+    size = max(1, min(_MOST_ROWS, _MOST_VALUES // math.prod(example_shape)))
     waiting: list[Chunk] = []
     room = size
     for part in parts:

@@ -97,7 +97,11 @@ class Threat:
 
     def __str__(self) -> str:
         epsilon = "per feature" if np.ndim(self.epsilon) else f"{self.epsilon:.4g}"
-        return f"{'L∞' if self.norm == 'linf' else 'L2'}, epsilon {epsilon}, {self.describe_bounds()}"
+        return f"{self.norm_name}, epsilon {epsilon}, {self.describe_bounds()}"
+
+    @property
+    def norm_name(self) -> str:
+        return "L∞" if self.norm == "linf" else "L2"
 
     def describe_bounds(self) -> str:
         if self.bounds is None:

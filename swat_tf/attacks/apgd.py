@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives
+from swat_tf.attacks import objectives, patience
 from swat_tf.attacks.base import Attack
 from swat_tf.attacks.search import Best, State, Visit, best_of_runs, choose, search
 from swat_tf.attacks.task import Task
@@ -26,12 +26,16 @@ class APGD(Attack):
         restarts: How many times to run. Each example keeps its best point.
         targets: 0 maximises cross-entropy. Otherwise each restart aims at this many of the nearest wrong
             classes in turn, with the difference of logits ratio, or the margin below four classes.
+        give_up: In an evaluation, end a run that is far behind where successful runs are at that step.
     """
 
-    def __init__(self, steps: int = 100, *, restarts: int = 1, targets: int = 0) -> None:
+    def __init__(
+        self, steps: int = 100, *, restarts: int = 1, targets: int = 0, give_up: bool = False
+    ) -> None:
         self.steps = whole_number("steps", steps)
         self.restarts = whole_number("restarts", restarts)
         self.targets = whole_number("targets", targets, minimum=0)
+        self.give_up = give_up
 
     @property
     def name(self) -> str:
@@ -52,6 +56,7 @@ class APGD(Attack):
             **dict.fromkeys(("loss", "best_loss"), zeros - np.inf),
             "step_size": zeros + 2.0,
             "rises": zeros,
+            "progress": zeros,
             "best_at_checkpoint": zeros - np.inf,
         }
         return search(task, self._step, state, self.steps + 1)
@@ -71,6 +76,7 @@ class APGD(Attack):
         new = {
             **state,
             "loss": loss,
+            "progress": patience.progress(state, logits, task.labels, targeted=bool(self.targets)),
             "rises": state["rises"] + tf.cast((loss > state["loss"]) & (number > 0), tf.float32),
             "best_loss": tf.where(improved, loss, state["best_loss"]),
             "best_x": choose(improved, x, state["best_x"]),
@@ -83,7 +89,8 @@ class APGD(Attack):
         stepped = ball.project(start + per_example(new["step_size"], x) * direction)
         weight = tf.where(number > 0, 0.75, 1.0)
         moved = start + weight * (stepped - start) + (1 - weight) * (start - state["previous_x"])
-        return Visit(x, logits), {**new, "x": ball.project(moved), "previous_x": start}
+        hopeless = patience.is_behind(new["progress"], number, patience.APGD) if self.give_up else None
+        return Visit(x, logits, hopeless=hopeless), {**new, "x": ball.project(moved), "previous_x": start}
 
 
 def _checkpoint(

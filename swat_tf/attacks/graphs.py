@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from swat_tf.classifiers import Classifier
 
+NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
 _MOST_GRAPHS = 32
 
 
@@ -23,7 +24,7 @@ class Graphs:
         self._traced: dict[Hashable, Any] = {}
 
     def run(self, key: Hashable, function: Callable[..., Any], batch: tuple[Any, ...], *shared: Any) -> Any:
-        """Calls `function(*batch, *shared)` as a graph, and returns arrays. Equal keys mean equal functions."""
+        """Calls `function(*batch, *shared)` as a graph, and returns arrays. One key, one function."""
         specs = [tf.TensorSpec([None, *values.shape[1:]], values.dtype) for values in batch]
         specs += [tf.TensorSpec(values.shape, values.dtype) for values in shared]
         key = (key, *specs)
@@ -37,10 +38,7 @@ class Graphs:
         """Asks the model. What is not a number is an error, never an answer."""
         logits = self.run("logits", self.classifier.logits, (x,))
         if not np.isfinite(logits).all():
-            raise ValueError(
-                "The model gave NaN or infinite scores for an input within the bounds. Check its weights, "
-                "and that `bounds` leaves out inputs that it can't take, such as 0 before a logarithm."
-            )
+            raise ValueError(f"{NOT_FINITE} Set `bounds` to leave out inputs that it can't take.")
         return logits
 
     def agree_with(self, other: Graphs) -> bool:

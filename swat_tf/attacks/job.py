@@ -49,7 +49,9 @@ class Job:
     seed: int
     journal: Journal | None
     progress: Progress | None
+    source: Graphs | None
     gradient_samples: int = 1
+    _token: object = dataclasses.field(default_factory=object)
     _done: int = 0
     _chunk_size: int = 0
     _phase: tuple[str, float, float] = ("", 0.0, 1.0)
@@ -59,15 +61,16 @@ class Job:
         return self.graphs.classifier
 
     def chunks(self) -> Iterator[stream.Chunk]:
-        for chunk in stream.rechunk(self.examples, self.example_shape, self.batch_size):
+        for chunk in stream.rechunk(self.examples, self.example_shape):
             if self.journal:
                 self.journal.check_chunk(chunk, self._done)
             self._chunk_size = len(chunk.x)
+            self.begin("clean examples", 0, math.inf)
             yield chunk
             self._done, self._chunk_size = self._done + len(chunk.x), 0
             self._report(1.0)
 
-    def begin(self, label: str, number: int = 0, count: int = 1) -> None:
+    def begin(self, label: str, number: int = 0, count: float = 1) -> None:
         """Names the work that follows: part `number` of the `count` parts that each chunk goes through."""
         self._phase = (label, number / count, 1 / count)
         self._report(0.0)
@@ -97,24 +100,25 @@ class Job:
         *,
         threat: Threat | None = None,
         stop_early: bool = True,
-        source: Graphs | None = None,
+        transfer: bool = False,
         stream_number: int = 0,
         keep_inputs: bool = True,
     ) -> Attacked:
-        """Runs an attack, on `source` if given, and trusts nothing that it returns.
+        """Runs an attack, on the source model if `transfer`, and trusts nothing that it returns.
 
         This is the one place that holds candidates to the budget and the bounds, and asks the model again.
         """
-        threat, graphs = threat or self.threat, source or self.graphs
+        threat = threat or self.threat
+        graphs = self.source if transfer and self.source else self.graphs
         if attack.uses_gradients and not graphs.classifier.has_gradients:
             raise ValueError(
-                f"{type(attack).__name__} needs gradients, and this model gives none. Use a black-box attack, "
-                "or export the model with `gradients=True`."
+                f"{type(attack).__name__} needs gradients, and this model gives none. Use a black-box "
+                "attack, or export the model with `gradients=True`."
             )
         norm, logits_of = threat.norm, graphs.classifier.logits
-        samples = 1 if source else self.gradient_samples
-        # One mistake of a random model may be luck, so there the attack goes on to the highest loss.
-        stop_early = stop_early and samples == 1
+        samples = 1 if transfer else self.gradient_samples
+        # A first mistake may be a random model's bad luck, and seldom carries over to another model.
+        stop_early = stop_early and samples == 1 and not transfer
 
         def perturb(x: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, *limits: tf.Tensor) -> tf.Tensor:
             ball = Ball(x, norm, *limits)
@@ -135,11 +139,18 @@ class Job:
             candidates = threat.confine(x, candidates)
             return candidates if keep_inputs else candidates[:, :0], self.graphs.logits(candidates)
 
-        question = (mode, threat, stream_number, source is None, keep_inputs)
+        question = (mode, threat, stream_number, transfer, keep_inputs)
         return Attacked(*self.in_batches(question, compute, x, labels))
 
-    def __post_init__(self) -> None:
-        self._token = object()
+    def facts(self) -> dict[str, Any]:
+        """What every result states about the work."""
+        return {
+            "threat": self.threat,
+            "class_names": self.class_names,
+            "seed": self.seed,
+            "queries": self.classifier.queries,
+            "version": self.classifier.version,
+        }
 
     def _report(self, fraction: float) -> None:
         if self.progress:
@@ -164,6 +175,7 @@ def open_job(
     class_names: Sequence[str] | None = None,
     directory: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    transfer_from: Any = None,
     **options: Any,
 ) -> Iterator[Job]:
     """Opens the model, and refuses bad input before any long work. `settings` must match to resume."""
@@ -184,12 +196,14 @@ def open_job(
         classes = classifier.num_classes
         if names is not None and len(names) != classes:
             raise ValueError(f"There are {len(names)} class names, but the model has {classes} classes.")
+        surrogate = None if transfer_from is None else _open_source(transfer_from, shape, classifier)
         examples: Any = map(checked, source.read(lambda y, count: as_labels(y, count, classes, names)))
         examples = list(examples) if source.in_memory else examples
         chosen = {"seed": seeds.resolve(seed)}
         if directory is not None:
             identity = {
                 "model": classifier.fingerprint(),
+                "transfer_from": surrogate and surrogate.classifier.fingerprint(),
                 "outputs": {name: options.get(name) for name in ("signature", "output", "probabilities")},
                 "data": fingerprint.of_arrays(examples[0]) if source.in_memory else "dataset",
                 "max_examples": max_examples,
@@ -208,9 +222,25 @@ def open_job(
             shape,
             examples,
             total=len(examples[0].x) if isinstance(examples, list) else None,
-            # Large enough to hide the cost of each operation's call, small enough for the CPU's cache.
-            batch_size=batch_size or int(np.clip(2**18 // math.prod(shape), 16, 1024)),
+            batch_size=batch_size or default_batch_size(shape),
             seed=chosen["seed"],
             journal=None if directory is None else Journal(directory),
             progress=progress,
+            source=surrogate,
         )
+
+
+def default_batch_size(example_shape: tuple[int, ...]) -> int:
+    """Large enough to hide the cost of calling each operation, and small enough for a CPU's cache."""
+    return int(np.clip(2**18 // math.prod(example_shape), 16, 1024))
+
+
+def _open_source(model: Any, shape: tuple[int, ...], target: classifiers.Classifier) -> Graphs:
+    source = classifiers.load(model)
+    source.prepare(shape)
+    names = {each.metadata.class_names for each in (source, target)} - {None}
+    if source.num_classes != target.num_classes or len(names) > 1:
+        raise ValueError("`transfer_from` must have the same classes as the model, in the same order.")
+    if not source.has_gradients:
+        raise ValueError("`transfer_from` must be a model that gives gradients.")
+    return Graphs(source, shape)

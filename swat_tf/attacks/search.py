@@ -22,12 +22,14 @@ class Visit(NamedTuple):
         logits: What the model said there.
         counts: Which examples' points are within the budget. None means all.
         hopeless: Which examples an evaluation may give up on. None means none.
+        score: What makes one visit better than another. None leaves that to the task.
     """
 
     x: tf.Tensor
     logits: tf.Tensor
     counts: tf.Tensor | None = None
     hopeless: tf.Tensor | None = None
+    score: tf.Tensor | None = None
 
 
 class Best(NamedTuple):
@@ -80,7 +82,8 @@ def search(task: Task, step: Step, state: State, visits: Any) -> Best:
         def visit(number: tf.Tensor, state: State, best: Best, active: tf.Tensor) -> tuple[Any, ...]:
             seen, state = step(task, number, state)
             counts = active if seen.counts is None else active & seen.counts
-            best = best.updated(Best(seen.x, tf.where(counts, _score(task, seen.logits), -float("inf"))))
+            score = _score(task, seen.logits) if seen.score is None else seen.score
+            best = best.updated(Best(seen.x, tf.where(counts, score, -float("inf"))))
             if task.stop_early:
                 active &= best.score < float("inf")
                 active = active if seen.hopeless is None else active & ~seen.hopeless

@@ -1,6 +1,20 @@
 """Plain result objects. They print as tables, and save as JSON that holds no inputs or paths."""
 
 from swat_tf.results.base import Result, ResultWarning, interval, load
+from swat_tf.results.certification import Certification
+from swat_tf.results.curve import Curve, auac
+from swat_tf.results.distortion import Distortion
 from swat_tf.results.evaluation import Evaluation, Gallery
 
-__all__ = ["Evaluation", "Gallery", "Result", "ResultWarning", "interval", "load"]
+__all__ = [
+    "Certification",
+    "Curve",
+    "Distortion",
+    "Evaluation",
+    "Gallery",
+    "Result",
+    "ResultWarning",
+    "auac",
+    "interval",
+    "load",
+]

@@ -35,14 +35,10 @@ def interval(accuracy: float, count: int) -> tuple[float, float]:
     return max(min(middle - half, accuracy), 0.0), min(max(middle + half, accuracy), 1.0)
 
 
-def array(dtype: str) -> Any:
-    """A field that is an array in memory and a list in JSON."""
-    return dataclasses.field(metadata={"dtype": dtype})
-
-
-def in_memory() -> Any:
-    """A field that holds or reveals inputs, and so is never saved."""
-    return dataclasses.field(default=None, metadata={"saved": False})
+# Field metadata. A "dtype" marks an array, which JSON holds as a list.
+BOOLEANS, INTEGERS, FLOATS = {"dtype": "bool"}, {"dtype": "int64"}, {"dtype": "float64"}
+# A field that holds or reveals inputs is never saved.
+NOT_SAVED = {"saved": False}
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -52,7 +48,7 @@ class Result:
     Attributes:
         threat: The norm and bounds, and the largest epsilon tried (0 where there is no budget).
         labels: The true class of each example.
-        indices: Where each example stands in the data: 0, 1, 2 and so on, unless `max_examples` drew a sample.
+        indices: Each example's position in the data: 0, 1, 2 and so on, unless `max_examples` drew a sample.
         class_names: In the order of the model's outputs, if known.
         warnings: Reasons to doubt the figures.
         notes: What was swapped or added to suit the model, the data or the attacks asked for.
@@ -65,8 +61,8 @@ class Result:
     summary: ClassVar[tuple[str, ...]]
 
     threat: Threat
-    labels: np.ndarray = array("int32")
-    indices: np.ndarray = array("int64")
+    labels: np.ndarray = dataclasses.field(metadata=INTEGERS)
+    indices: np.ndarray = dataclasses.field(metadata=INTEGERS)
     class_names: tuple[str, ...] | None = None
     warnings: list[ResultWarning] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)

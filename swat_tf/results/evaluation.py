@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from swat_tf.results.base import Result, array, in_memory, interval
+from swat_tf.results.base import BOOLEANS, INTEGERS, NOT_SAVED, Result, interval
 from swat_tf.results.display import Block, Table
 
 _MOST_CLASSES_SHOWN = 20
@@ -42,14 +42,14 @@ class Evaluation(Result):
 
     suite: str
     accuracy_by_attack: dict[str, float]
-    correct: np.ndarray = array("bool")
-    robust: np.ndarray = array("bool")
-    predictions: np.ndarray = array("int32")
-    adversarial_predictions: np.ndarray = array("int32")
-    adversarial_examples: np.ndarray | None = in_memory()
-    clean_logits: np.ndarray | None = in_memory()
-    adversarial_logits: np.ndarray | None = in_memory()
-    gallery: Gallery | None = in_memory()
+    correct: np.ndarray = dataclasses.field(metadata=BOOLEANS)
+    robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
+    predictions: np.ndarray = dataclasses.field(metadata=INTEGERS)
+    adversarial_predictions: np.ndarray = dataclasses.field(metadata=INTEGERS)
+    adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
+    clean_logits: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
+    adversarial_logits: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
+    gallery: Gallery | None = dataclasses.field(default=None, metadata=NOT_SAVED)
 
     @property
     def epsilon(self) -> Any:

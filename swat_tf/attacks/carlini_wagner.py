@@ -1,0 +1,84 @@
+"""The Carlini-Wagner L2 attack."""
+
+from __future__ import annotations
+
+import keras
+import tensorflow as tf
+
+from swat_tf.attacks.minimal import input_scale
+from swat_tf.attacks.penalty import PenaltyAttack
+from swat_tf.attacks.search import State
+from swat_tf.ball import Ball, example_sum
+
+
+@keras.saving.register_keras_serializable(package="swat_tf")
+class CarliniWagner(PenaltyAttack):
+    """Minimises |d|² + c * max(confidence - margin, 0) with Adam (Carlini and Wagner 2017).
+
+    The input is written as a tanh, which keeps it within the bounds. Without bounds it is optimised directly.
+    Lengths are measured in widths of the bounds, so the settings mean the same for any range.
+
+    Args:
+        steps: The most Adam steps in each round.
+        search_steps: Rounds of the search for c. With 1, c is fixed.
+        constant: The first c.
+        learning_rate: Adam's.
+        confidence: How far a wrong class's logit must be ahead.
+    """
+
+    def __init__(
+        self,
+        steps: int = 1000,
+        *,
+        search_steps: int = 9,
+        constant: float = 1e-3,
+        learning_rate: float = 1e-2,
+        confidence: float = 0.0,
+    ) -> None:
+        super().__init__(steps, search_steps, constant, learning_rate, confidence)
+
+    @property
+    def name(self) -> str:
+        return "cw"
+
+    def start(self, ball: Ball) -> State:
+        def squashed() -> tf.Tensor:
+            return tf.atanh(0.999999 * tf.math.divide_no_nan(ball.center - _middle(ball), _half(ball)))
+
+        free = tf.cond(_is_bounded(ball), squashed, lambda: ball.center / input_scale(ball))
+        return {"x": ball.center, "free": free, "mean": tf.zeros_like(free), "square": tf.zeros_like(free)}
+
+    def distance(self, move: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(example_sum(tf.square(move)), [-1])
+
+    def update(self, ball: Ball, number: tf.Tensor, state: State, gradient: tf.Tensor) -> State:
+        def adam(gradient: tf.Tensor) -> State:
+            mean = 0.9 * state["mean"] + 0.1 * gradient
+            square = 0.999 * state["square"] + 0.001 * tf.square(gradient)
+            rate = self.learning_rate * tf.sqrt(1 - 0.999 ** (number + 1)) / (1 - 0.9 ** (number + 1))
+            free = state["free"] - rate * mean * tf.math.rsqrt(square + 1e-18)
+            return {"free": free, "mean": mean, "square": square}
+
+        def through_tanh() -> State:
+            slope = 1 - tf.square(tf.tanh(state["free"]))
+            new = adam(gradient * slope * (_half(ball) / tf.reduce_max(2 * _half(ball))))
+            return {**new, "x": ball.project(_middle(ball) + _half(ball) * tf.tanh(new["free"]))}
+
+        def directly() -> State:
+            new = adam(gradient)
+            x = ball.project(new["free"] * state["scale"])
+            return {**new, "x": x, "free": x / state["scale"]}
+
+        return tf.cond(_is_bounded(ball), through_tanh, directly)
+
+
+def _middle(ball: Ball) -> tf.Tensor:
+    return (ball.lower + ball.upper) / 2
+
+
+def _half(ball: Ball) -> tf.Tensor:
+    return (ball.upper - ball.lower) / 2
+
+
+def _is_bounded(ball: Ball) -> tf.Tensor:
+    return tf.reduce_all(tf.math.is_finite(_half(ball)))

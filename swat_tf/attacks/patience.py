@@ -1,0 +1,30 @@
+"""When to give up on a run.
+
+Progress is 0 at the clean example and 1 at a mistake. Most runs against a robust model stall far below 1, and
+nearly all of an evaluation's time would go to them. Each table gives the least progress that a run must have
+made by a given step. `benchmarks/patience.py` measures how far above these limits successful runs stay.
+"""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from swat_tf.attacks import objectives
+from swat_tf.attacks.search import State
+
+Limits = dict[int, float]
+
+APGD: Limits = {5: 0.3, 10: 0.5, 30: 0.7}
+FAB: Limits = {5: 0.3, 10: 0.5, 30: 0.7}
+SQUARE: Limits = {300: 0.2, 1000: 0.5, 2000: 0.7}
+FINITE_DIFFERENCES: Limits = {1: 0.3, 3: 0.6}
+
+
+def progress(state: State, logits: tf.Tensor, labels: tf.Tensor, *, targeted: bool = False) -> tf.Tensor:
+    """The largest share of the clean margin that the run has closed so far."""
+    margin = (objectives.toward(state["target"]) if targeted else objectives.margin)(logits, labels)
+    return tf.maximum(state["progress"], 1.0 - tf.math.divide_no_nan(margin, state["clean"]))
+
+
+def is_behind(progress: tf.Tensor, step: tf.Tensor, limits: Limits) -> tf.Tensor:
+    return progress < tf.reduce_max(tf.where(step >= list(limits), list(limits.values()), 0.0))

@@ -1,0 +1,110 @@
+"""The smallest change that makes a model wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from swat_tf.attacks import EAD, CarliniWagner, DeepFool
+from swat_tf.attacks.job import open_job
+from swat_tf.attacks.minimal import MinimalAttack
+from swat_tf.evaluation import masking
+from swat_tf.evaluation.columns import Columns
+from swat_tf.evaluation.examiner import has_no_gradient, is_correct, is_random
+from swat_tf.formats.metadata import RECORDED
+from swat_tf.results import Distortion, ResultWarning
+from swat_tf.threat import Threat
+
+_ATTACKS = {"cw": CarliniWagner, "ead": EAD, "deepfool": DeepFool}
+_NO_LIMIT = 1e18
+
+
+def minimal_distortion(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    attack: str | MinimalAttack = "cw",
+    bounds: Any = RECORDED,
+    keep_examples: bool = True,
+    **options: Any,
+) -> Distortion:
+    """Searches each correctly classified example for its nearest mistake.
+
+    Args:
+        model, x, y, bounds, keep_examples: As for `evaluate`. The model must give gradients.
+        attack: `"cw"`, `"ead"`, `"deepfool"`, or one of those with your settings, such as `EAD(steps=200)`.
+        **options: As for `evaluate`.
+    """
+    if isinstance(attack, str) and attack in _ATTACKS:
+        attack = _ATTACKS[attack]()
+    if not isinstance(attack, MinimalAttack):
+        raise ValueError(f"`attack` must be 'cw', 'ead', 'deepfool' or such an attack. Received: {attack!r}.")
+    return _measure([attack], model, x, y, bounds, keep_examples, options)[0]
+
+
+def sweep_constants(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    constants: Sequence[float] = (1e-3, 1e-2, 1e-1, 1.0, 10.0, 100.0),
+    steps: int = 100,
+    bounds: Any = RECORDED,
+    keep_examples: bool = False,
+    **options: Any,
+) -> dict[float, Distortion]:
+    """Runs C&W with each fixed constant c, as the SWAT paper does. Each result has the `accuracy` left."""
+    if not len(constants):
+        raise ValueError("`constants` must hold at least one number.")
+    attacks = [CarliniWagner(steps, search_steps=1, constant=constant) for constant in constants]
+    return dict(zip(constants, _measure(attacks, model, x, y, bounds, keep_examples, options), strict=True))
+
+
+def _measure(
+    attacks: Sequence[MinimalAttack], model: Any, x: Any, y: Any, bounds: Any, keep: bool, options: Any
+) -> list[Distortion]:
+    settings = {"attacks": [attack.describe() for attack in attacks]}
+    tables, evidence = [Columns() for _ in attacks], masking.Evidence()
+    with open_job("minimal distortion", model, x, y, 0.0, "l2", bounds, settings, **options) as job:
+        unlimited = Threat(_NO_LIMIT, "l2", job.threat.bounds)
+        for chunk in job.chunks():
+            correct = is_correct(job.logits(chunk.x), chunk.labels)
+            targets = chunk.rows(correct)
+            evidence.is_random = evidence.is_random if evidence.examples else is_random(job, chunk.x)
+            evidence.examples += len(chunk.x)
+            evidence.correct += len(targets.x)
+            evidence.blind += int(has_no_gradient(job, targets).sum())
+            for number, (attack, table) in enumerate(zip(attacks, tables, strict=True)):
+                job.begin(attack.name, number, len(attacks))
+                success, inputs = correct.copy(), chunk.x.copy()
+                if correct.any():
+                    found = job.attack(attack, targets.x, targets.labels, threat=unlimited)
+                    success[correct] = ~is_correct(found.logits, targets.labels)
+                    inputs[success] = found.x[success[correct]]
+                moves = (inputs.astype("float64") - chunk.x).reshape(len(inputs), -1)
+                distances = np.stack(
+                    [np.linalg.norm(moves, order, axis=1) for order in (1, 2, np.inf)], axis=1
+                )
+                table.add(
+                    labels=chunk.labels,
+                    indices=chunk.indices,
+                    correct=correct,
+                    success=success,
+                    distances=np.where(success[:, None], distances, np.nan),
+                    **({"adversarial_examples": inputs} if keep else {}),
+                )
+    results = []
+    for attack, table in zip(attacks, tables, strict=True):
+        result = Distortion(**job.facts(), **table.joined(), attack=attack.describe())
+        result.warnings, result.complete = masking.warnings(evidence), masking.gradients_are_usable(evidence)
+        if result.success_rate < 0.9 and getattr(attack, "search_steps", None) != 1:
+            message = (
+                f"The attack broke only {result.success_rate:.0%} of the examples, and the means leave the "
+                "others out. Give it more steps, or look for masked gradients."
+            )
+            result.warnings.append(ResultWarning("low-success-rate", message))
+        results.append(result)
+    return results

@@ -1,0 +1,131 @@
+"""Certificates by randomized smoothing (Cohen et al. 2019)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf import seeds
+from swat_tf.arguments import positive_number, whole_number
+from swat_tf.attacks.graphs import NOT_FINITE
+from swat_tf.attacks.job import Job, default_batch_size, open_job
+from swat_tf.evaluation.columns import Columns
+from swat_tf.formats.metadata import RECORDED
+from swat_tf.results import Certification
+from swat_tf.results.certification import ABSTAINED
+from swat_tf.stream import Chunk
+
+_EXAMPLES_PER_NOISE = 16
+
+
+def certify(
+    model: Any,
+    x: Any,
+    y: Any = None,
+    *,
+    sigma: float,
+    draws: int = 100_000,
+    selection_draws: int = 100,
+    alpha: float = 0.001,
+    bounds: Any = RECORDED,
+    keep_examples: bool = False,
+    **options: Any,
+) -> Certification:
+    """Certifies an L2 radius for each example, for the model's majority vote under Gaussian noise.
+
+    The radius is sigma * inverse normal CDF of p, where p is the Clopper-Pearson lower bound on how often the
+    chosen class wins. Below a half, the vote abstains. The noise is not clipped to the bounds.
+
+    Args:
+        model, x, y, bounds: As for `evaluate`. No gradients are needed.
+        sigma: The noise's standard deviation, in the units of the input. Train with the same noise.
+        draws: Noisy copies of each example for the bound.
+        selection_draws: Other noisy copies, which choose the class.
+        alpha: The chance that any one certificate is wrong.
+        keep_examples: Has no effect: certification makes no examples.
+        **options: As for `evaluate`.
+    """
+    sigma, draws = positive_number("sigma", sigma), whole_number("draws", draws)
+    selection_draws, alpha = whole_number("selection_draws", selection_draws), positive_number("alpha", alpha)
+    if alpha >= 1 or draws >= 2**31:
+        raise ValueError(f"`alpha` must be below 1, and `draws` below 2**31. Received: {alpha} and {draws}.")
+    settings: dict[str, Any] = {"sigma": sigma, "draws": draws, "alpha": alpha}
+    identity, columns = {**settings, "selection_draws": selection_draws}, Columns()
+    with open_job("certification", model, x, y, 0.0, "l2", bounds, identity, **options) as job:
+        for chunk in job.chunks():
+            chosen = _votes(job, chunk, sigma, selection_draws, stream=0).argmax(axis=1)
+            job.begin("noisy draws")
+            wins = _votes(job, chunk, sigma, draws, stream=1)[np.arange(len(chosen)), chosen]
+            radii = sigma * radius_in_sigmas(wins, draws, alpha)
+            predictions = np.where(radii > 0, chosen, ABSTAINED)
+            columns.add(labels=chunk.labels, indices=chunk.indices, predictions=predictions, radii=radii)
+    return Certification(**job.facts(), **columns.joined(), **settings)
+
+
+def radius_in_sigmas(wins: np.ndarray, draws: int, alpha: float) -> np.ndarray:
+    """The inverse normal CDF of the one-sided Clopper-Pearson lower bound, or 0 below a half."""
+    import tensorflow_probability as tfp
+
+    hits = np.maximum(wins, 1).astype("float64")
+    bound = np.where(wins > 0, tfp.math.betaincinv(hits, draws - hits + 1, np.float64(alpha)), 0.0)
+    return tf.math.ndtri(np.maximum(bound, 0.5)).numpy()
+
+
+def _votes(job: Job, chunk: Chunk, sigma: float, draws: int, stream: int) -> np.ndarray:
+    """How often each class is strictly ahead, with shape (examples, classes)."""
+    shape, classifier = job.example_shape, job.classifier
+    # Noise is made a block at a time. The block's size is fixed, so that the draws don't depend on batching.
+    block = default_batch_size(shape)
+    batch = min(job.batch_size, block)
+
+    def count(x: tf.Tensor, indices: tf.Tensor, seed: tf.Tensor, sigma: tf.Tensor, draws: tf.Tensor) -> Any:
+        # Making noise costs half as much as a small model. So examples share it, each flipping its own
+        # random set of signs: that is still exactly Gaussian, and keeps their errors from moving together.
+        def own_signs(index: tf.Tensor) -> tf.Tensor:
+            return tf.where(
+                tf.random.stateless_uniform(shape, seeds.fold(seed, 0, index)) < 0.5, -sigma, sigma
+            )
+
+        signs = tf.map_fn(own_signs, indices, fn_output_signature=tf.float32)
+
+        def add_block(start: tf.Tensor, votes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            size = tf.minimum(block, draws - start)
+            noise = tf.random.stateless_normal([size, math.prod(shape)], seeds.fold(seed, 1, start))
+            pieces = (size + batch - 1) // batch
+
+            def add_batch(number: tf.Tensor, votes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                row, first = number // pieces, number % pieces * batch
+                noisy = noise[first : first + batch] * tf.reshape(signs[row], [-1]) + tf.reshape(x[row], [-1])
+                won = _count_winners(classifier.logits(tf.reshape(noisy, [-1, *shape])))
+                return number + 1, tf.tensor_scatter_nd_add(votes, [[row]], [won])
+
+            end = pieces * tf.shape(x)[0]
+            return start + size, tf.while_loop(
+                lambda n, _: n < end, add_batch, (0, votes), parallel_iterations=2
+            )[1]
+
+        votes = tf.zeros([tf.shape(x)[0], classifier.num_classes], tf.float64)
+        return (
+            tf.while_loop(lambda start, _: start < draws, add_block, (0, votes), parallel_iterations=1)[1],
+        )
+
+    shared = (np.array([job.seed, stream], "int32"), np.array(sigma, "float32"), np.array(draws, "int32"))
+
+    def compute(*examples: np.ndarray) -> tuple[np.ndarray, ...]:
+        answer = job.graphs.run(("votes", batch), count, examples, *shared)
+        if np.isnan(answer[0]).any():
+            raise ValueError(f"{NOT_FINITE} Certification adds noise that reaches outside the bounds.")
+        return answer
+
+    return job.in_batches(("votes", stream), compute, chunk.x, chunk.indices, size=_EXAMPLES_PER_NOISE)[0]
+
+
+def _count_winners(logits: tf.Tensor) -> tf.Tensor:
+    """Votes per class. A tie gives none, and a score that isn't finite makes them NaN."""
+    top = tf.cast(logits >= tf.reduce_max(logits, axis=1, keepdims=True), tf.float32)
+    votes = top * tf.cast(tf.reduce_sum(top, axis=1, keepdims=True) == 1, tf.float32)
+    finite = tf.math.is_finite(tf.reduce_sum(logits))
+    return tf.cast(tf.where(finite, tf.reduce_sum(votes, axis=0), np.nan), tf.float64)

@@ -1,0 +1,130 @@
+"""Which attacks run, in what order, and on which examples."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, Square
+from swat_tf.attacks.job import Job
+
+Attacks = str | Attack | Sequence[Attack]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """One attack's place in a plan.
+
+    Attributes:
+        takes: `"standing"` is the examples that no earlier stage broke, and `"blind"` those of them that have
+            no gradient. `"all"` is every correctly classified example, which gives the attack's own accuracy.
+        transfer: Attack the source model, and try the result on the real one.
+    """
+
+    attack: Attack
+    takes: Literal["all", "standing", "blind"] = "standing"
+    transfer: bool = False
+    name: str = ""
+
+    @property
+    def is_white_box(self) -> bool:
+        return self.attack.uses_gradients and not self.transfer
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    suite: str
+    stages: tuple[Stage, ...]
+    notes: tuple[str, ...]
+
+    def first_multi_step(self) -> int | None:
+        """The position of the white-box attack that the masking checks compare with and repeat."""
+        return next((i for i, s in enumerate(self.stages) if s.is_white_box and s.attack.multi_step), None)
+
+
+def _quick() -> list[Stage]:
+    return [
+        Stage(FGSM(), "all"),
+        Stage(APGD(30), "all"),
+        Stage(APGD(30, targets=9, give_up=True)),
+        Stage(FAB(30, targets=9, give_up=True)),
+    ]
+
+
+def _standard() -> list[Stage]:
+    return [
+        Stage(FGSM(), "all"),
+        Stage(APGD(100), "all"),
+        Stage(APGD(100, targets=9, give_up=True)),
+        Stage(FAB(100, targets=9, give_up=True)),
+        Stage(Square(5000, give_up=True)),
+    ]
+
+
+SUITES = {"standard": _standard, "quick": _quick}
+
+
+def requested(attacks: Attacks) -> Plan:
+    """The plan that the user asked for, before the model is known."""
+    if isinstance(attacks, str):
+        if attacks not in SUITES:
+            raise ValueError(
+                f"`attacks` must be 'standard', 'quick' or a list of attacks. Received: {attacks!r}."
+            )
+        return Plan(attacks, tuple(SUITES[attacks]()), ())
+    chosen = list(attacks) if isinstance(attacks, Sequence) else [attacks]
+    if not chosen or not all(isinstance(attack, Attack) for attack in chosen):
+        raise ValueError(
+            f"`attacks` must list attacks, such as [swat_tf.attacks.PGD()]. Received: {attacks!r}."
+        )
+    stages = [Stage(attack, "all") for attack in chosen]
+    if any(attack.multi_step for attack in chosen):
+        return Plan("custom", tuple(stages), ())
+    added = [Stage(stage.attack, "all") for stage in _quick() if isinstance(stage.attack, APGD)]
+    note = "Robust accuracy needs a multi-step attack, so apgd-ce and apgd-t were added."
+    return Plan("custom", (*stages, *added), (note,))
+
+
+def fitted(plan: Plan, job: Job) -> Plan:
+    """The plan as it will run on this model and these examples."""
+    stages, notes = list(plan.stages), list(plan.notes)
+    if not job.classifier.has_gradients:
+        stages = [stage for stage in stages if not stage.is_white_box]
+    if job.source:
+        where = next((i for i, stage in enumerate(stages) if not stage.is_white_box), len(stages))
+        stages[where:where] = [
+            Stage(APGD(30), transfer=True, name="transfer"),
+            Stage(APGD(30, targets=3), transfer=True, name="transfer-t"),
+        ]
+    for fallback in (Square(5000, give_up=True), FiniteDifferences(give_up=True)):
+        if not any(type(stage.attack) is type(fallback) for stage in stages):
+            stages.append(Stage(fallback, "blind"))
+    if job.classifier.num_classes < 4 and any(
+        isinstance(s.attack, APGD) and s.attack.targets for s in stages
+    ):
+        notes.append("With fewer than four classes, apgd-t maximises the margin instead of the logit ratio.")
+    if len(job.example_shape) != 3 and any(
+        isinstance(s.attack, Square) and s.takes != "blind" for s in stages
+    ):
+        notes.append(
+            "The inputs are not images with channels, so square changes blocks of neighbouring features."
+        )
+    if job.gradient_samples > 1:
+        notes.append(f"Each gradient is the average of {job.gradient_samples} passes.")
+    return Plan(plan.suite, tuple(_named(stages)), tuple(notes))
+
+
+def describe(plan: Plan) -> list[str]:
+    return [stage.attack.describe() for stage in plan.stages]
+
+
+def _named(stages: list[Stage]) -> list[Stage]:
+    uses: collections.Counter[str] = collections.Counter()
+    named = []
+    for stage in stages:
+        name = stage.name or stage.attack.name
+        uses[name] += 1
+        named.append(dataclasses.replace(stage, name=name if uses[name] == 1 else f"{name}-{uses[name]}"))
+    return named

@@ -1,0 +1,76 @@
+"""The result of `certify`."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+
+import numpy as np
+
+from swat_tf.arguments import positive_number
+from swat_tf.results.base import FLOATS, INTEGERS, Result
+from swat_tf.results.display import Block, Table
+
+ABSTAINED = -1
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class Certification(Result):
+    """L2 certificates for the smoothed classifier: the model's majority vote under Gaussian noise.
+
+    Attributes:
+        sigma: The noise's standard deviation, in the units of the input.
+        draws: How many noisy copies each bound counts.
+        alpha: The chance that any one certificate is wrong.
+        predictions: The smoothed classifier's class for each example, or -1 where it abstained.
+        radii: Within this L2 distance the prediction, right or wrong, doesn't change. 0 where it abstained.
+    """
+
+    kind = "certification"
+    summary = ("certified_accuracy", "abstention_rate", "mean_radius", "max_radius")
+
+    sigma: float
+    draws: int
+    alpha: float
+    predictions: np.ndarray = dataclasses.field(metadata=INTEGERS)
+    radii: np.ndarray = dataclasses.field(metadata=FLOATS)
+
+    def accuracy_at(self, radius: float) -> float:
+        """The fraction of examples that are correct and certified to at least this radius."""
+        radius = positive_number("radius", radius, or_zero=True)
+        return float(np.mean((self.predictions == self.labels) & (self.radii >= radius)))
+
+    @property
+    def max_radius(self) -> float:
+        """The ceiling: the radius when every draw agrees. Only more draws or a larger sigma raise it."""
+        return max(self.sigma * statistics.NormalDist().inv_cdf(self.alpha ** (1 / self.draws)), 0.0)
+
+    @property
+    def mean_radius(self) -> float:
+        """The average certified radius, with wrong and abstained examples as 0."""
+        return float(np.mean(self.radii * (self.predictions == self.labels)))
+
+    @property
+    def abstention_rate(self) -> float:
+        return float(np.mean(self.predictions == ABSTAINED))
+
+    @property
+    def certified_accuracy(self) -> list[tuple[float, float]]:
+        """(radius, accuracy) at every half sigma up to the ceiling."""
+        radii = self.sigma / 2 * np.arange(1 + int(2 * self.max_radius / self.sigma))
+        return [(radius, self.accuracy_at(radius)) for radius in radii.tolist()]
+
+    def _blocks(self) -> list[Block]:
+        return [
+            f"Certified accuracy of the smoothed classifier on {self.num_examples:,} examples",
+            f"L2, sigma {self.sigma:g}, {self.draws:,} draws; alpha {self.alpha:g}",
+            Table(
+                ("Radius", "Accuracy", "95% interval"),
+                [
+                    (f"{radius:.4g}", *self._accuracy_cells(value))
+                    for radius, value in self.certified_accuracy
+                ],
+            ),
+            f"Abstained on {self.abstention_rate:.1%}. The draws cap the radius at {self.max_radius:.4g}.",
+            "The certificates hold for the majority vote under noise, not for the model's plain answer.",
+        ]

@@ -1,0 +1,85 @@
+"""The result of `accuracy_curve`, and the area under it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from swat_tf.results.base import BOOLEANS, NOT_SAVED, Result, interval
+from swat_tf.results.display import Block, Table
+
+
+def sorted_epsilons(epsilons: ArrayLike) -> list[float]:
+    grid = np.asarray(epsilons, "float64")
+    if grid.ndim != 1 or not np.all(np.isfinite(grid) & (grid >= 0)) or not grid.any():
+        raise ValueError(
+            f"`epsilons` must list finite numbers, none negative and one above 0. Received: {epsilons!r}."
+        )
+    return np.unique(grid).tolist()
+
+
+def auac(epsilons: ArrayLike, accuracies: ArrayLike) -> float:
+    """The area under the accuracy curve by trapezoids, over the largest epsilon (Bouniot et al. 2021).
+
+    It is in the units of `accuracies`, and compares only between curves with the same largest epsilon.
+    """
+    grid, values = sorted_epsilons(epsilons), np.asarray(accuracies, "float64")
+    if values.shape != np.shape(epsilons) or len(grid) != len(values) or not np.isfinite(values).all():
+        raise ValueError("Give one finite accuracy for each epsilon, and no epsilon twice.")
+    if grid[0] != 0:
+        raise ValueError("The area starts at epsilon 0. Add it, with the clean accuracy.")
+    return float(np.trapezoid(values[np.argsort(epsilons)], grid) / grid[-1])
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class Curve(Result):
+    """Robust accuracy at several budgets.
+
+    Attributes:
+        epsilons: The budgets, sorted.
+        protocol: `"worst-case"` or `"poster"`.
+        correct: Whether each clean example is classified correctly.
+        robust: Whether each example survives each budget, with shape (examples, epsilons).
+        adversarial_examples: If kept, the mistake at the smallest budget with one, else the clean input.
+    """
+
+    kind = "accuracy curve"
+    summary = ("auac", "clean_accuracy", "accuracies", "intervals")
+
+    epsilons: list[float]
+    suite: str
+    protocol: str
+    correct: np.ndarray = dataclasses.field(metadata=BOOLEANS)
+    robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
+    adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
+
+    @property
+    def clean_accuracy(self) -> float:
+        return float(self.correct.mean())
+
+    @property
+    def accuracies(self) -> list[float]:
+        return self.robust.mean(axis=0).tolist()
+
+    @property
+    def intervals(self) -> list[tuple[float, float]]:
+        return [interval(accuracy, self.num_examples) for accuracy in self.accuracies]
+
+    @property
+    def auac(self) -> float:
+        points = {0.0: self.clean_accuracy, **dict(zip(self.epsilons, self.accuracies, strict=True))}
+        return auac(list(points), list(points.values()))
+
+    def _blocks(self) -> list[Block]:
+        points = zip(self.epsilons, self.accuracies, strict=True)
+        return [
+            f"AUAC {self.auac:.1%} up to epsilon {self.epsilons[-1]:.4g}, on {self.num_examples:,} examples",
+            f"{self.threat.norm_name}, {self.threat.describe_bounds()}; "
+            f"{self.suite} attacks, {self.protocol} protocol",
+            Table(
+                ("Epsilon", "Accuracy", "95% interval"),
+                [(f"{epsilon:.4g}", *self._accuracy_cells(accuracy)) for epsilon, accuracy in points],
+            ),
+        ]

@@ -1,0 +1,127 @@
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import swat_tf
+from swat_tf.attacks import PGD
+from swat_tf.attacks.graphs import Graphs
+from tests.support import linear_model, linear_problem
+
+ROOT = Path(__file__).parents[2]
+WEIGHTS, BIASES, X, Y = linear_problem(count=40)
+MODEL = linear_model(WEIGHTS, BIASES)
+
+KILLED_HALFWAY = """
+import os, signal, sys
+from tests.evaluation.test_resume import evaluate
+
+def progress(done, total, label):
+    if done >= total / 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+evaluate(directory=sys.argv[1], progress=progress, seed=None)
+"""
+
+
+def evaluate(model=MODEL, data=(X, Y), **options):
+    return swat_tf.evaluate(
+        model, *data, **{"epsilon": 0.02, "attacks": [PGD()], "batch_size": 10, **options}
+    )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def attacked_batches(monkeypatch):
+    batches, run = [], Graphs.run
+
+    def counted(self, key, function, batch, *shared):
+        batches.extend([len(batch[0])] if shared else [])
+        return run(self, key, function, batch, *shared)
+
+    monkeypatch.setattr(Graphs, "run", counted)
+    return batches
+
+
+def test_a_killed_evaluation_goes_on_where_it_stopped(tmp_path, attacked_batches):
+    killed = subprocess.run([sys.executable, "-c", KILLED_HALFWAY, tmp_path], cwd=ROOT, capture_output=True)
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    resumed = evaluate(directory=tmp_path, seed=None)
+    batches_when_resumed = len(attacked_batches)
+    whole = evaluate(seed=resumed.seed)
+    assert batches_when_resumed < len(attacked_batches) - batches_when_resumed
+    assert resumed.to_dict() == whole.to_dict()
+    assert np.array_equal(resumed.adversarial_examples, whole.adversarial_examples)
+
+
+def test_a_full_disk_loses_nothing(tmp_path, monkeypatch):
+    def write_half(path, *arrays):
+        if len(list(tmp_path.glob("batches/*.npz"))) == 9:
+            path.write_bytes(b"PK")
+            raise OSError(28, "No space left on device")
+        savez(path, *arrays)
+
+    savez = np.savez
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(np, "savez", write_half)
+        evaluate(directory=tmp_path)
+    assert evaluate(directory=tmp_path).to_dict() == evaluate().to_dict()
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda **options: swat_tf.accuracy_curve(
+            MODEL, X, Y, epsilons=[0.01, 0.02], attacks=[PGD()], **options
+        ),
+        lambda **options: swat_tf.minimal_distortion(MODEL, X, Y, attack="deepfool", **options),
+        lambda **options: swat_tf.certify(MODEL, X, Y, sigma=0.1, draws=100, **options),
+    ],
+)
+def test_finished_work_is_not_repeated(run, tmp_path, attacked_batches):
+    first = run(directory=tmp_path)
+    attacked_batches.clear()
+    assert run(directory=tmp_path).to_dict() == first.to_dict()
+    assert not attacked_batches
+
+
+def test_other_work_is_refused_and_the_folder_is_left_alone(tmp_path):
+    evaluate(directory=tmp_path)
+    before = contents(tmp_path)
+    others = {
+        "model": linear_model(2 * WEIGHTS, BIASES),
+        "data": (X[::-1], Y[::-1]),
+        "epsilon": 0.03,
+        "attacks": "quick",
+    }
+    for name, value in others.items():
+        with pytest.raises(ValueError, match=f"differs in {name}"):
+            evaluate(directory=tmp_path, **{name: value})
+    assert contents(tmp_path) == before
+
+
+def test_a_reordered_dataset_is_refused(tmp_path):
+    dataset = tf.data.Dataset.from_tensor_slices((X, Y))
+    evaluate(data=[dataset], directory=tmp_path)
+    with pytest.raises(ValueError, match="other data"):
+        evaluate(data=[dataset.shuffle(40, seed=0)], directory=tmp_path)
+
+
+def test_a_stored_folder_still_resumes(tmp_path, attacked_batches):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "evaluation-folder", tmp_path / "folder")
+    assert stored_work(folder).robust.tolist() == [True, False]
+    assert not attacked_batches
+
+
+def stored_work(folder):
+    """The model's arithmetic is exact, so its fingerprint is the same on every machine."""
+    x = np.float32([[0.75, 0.25], [0.5, 0.5625]])
+    return swat_tf.evaluate(lambda x: 2 * x - 1, x, [0, 1], epsilon=0.125, attacks=[PGD()], directory=folder)
