@@ -2,3 +2,23 @@
 
 Commands import `swat_tf` inside their bodies, so that `--help` doesn't wait for TensorFlow.
 """
+
+import typer
+
+from swat_tf_cli import shell
+from swat_tf_cli.serve import serve
+from swat_tf_cli.train import train
+
+app = typer.Typer(
+    help="Make a Keras classifier robust to adversarial examples, and measure how robust it is.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (train, serve):
+    app.command()(shell.reporting_errors(command))
+
+
+def main() -> None:
+    shell.silence_tensorflow()
+    app()

@@ -12,7 +12,7 @@ import numpy as np
 from swat_tf import methods, networks
 from swat_tf.attacks import PGD
 from swat_tf.data import Data
-from swat_tf.presets.augmentation import fit_augmented
+from swat_tf.presets.augmentation import crop_and_flip
 from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam
 from swat_tf.training import AdversarialModel
 
@@ -133,7 +133,7 @@ class Preset:
     ) -> keras.callbacks.History:
         """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
         options = {"epochs": self.epochs, "batch_size": self.batch_size, **options}
-        return fit_augmented(model, x, y, **options) if self.augment else model.fit(x, y, **options)
+        return model.fit(x, y, augment=crop_and_flip if self.augment else None, **options)
 
 
 # The same recipe with and without labels, which share the paper's lambda.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
+from swat_tf.attacks.objectives import is_correct
 from swat_tf.training.network import Forward
 from swat_tf.training.replicas import Replicas
 
@@ -52,6 +53,14 @@ class Examples:
             mass = tf.reduce_sum(replicas.real(self.weight))
             return replicas.sum(loss * replicas.count * tf.math.divide_no_nan(mass, replicas.sum(mass)))
         return self.mean(loss * replicas.count)
+
+    def log(self, clean: Forward, loss: tf.Tensor) -> None:
+        """Adds this batch to the loss, the accuracy and the user's metrics."""
+        model, real = self._model, self.replicas.real
+        model.logs.loss.update_state(loss, sample_weight=self.replicas.total)
+        model.logs.accuracy.count_in(real(is_correct(clean.logits, self.labels)))
+        weight = None if self.weight is None else real(self.weight)
+        model.compute_metrics(self.x, real(self.y), real(clean.output), weight)
 
     def mean(self, local_mean: tf.Tensor) -> tf.Tensor:
         """The mean over the global batch, from each replica's own."""

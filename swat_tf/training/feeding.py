@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from swat_tf import seeds
 from swat_tf.examples import as_inputs, as_labels
 from swat_tf.formats.metadata import Metadata
+
+Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Arrays(NamedTuple):
@@ -84,23 +87,31 @@ def split(arrays: Arrays, validation_split: float) -> tuple[Arrays, Arrays]:
     return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
 
 
-def batches(arrays: Arrays, batch_size: int, order_seed: tf.Variable | None = None) -> tf.data.Dataset:
-    """One pass over the arrays, in an order drawn from the value that `order_seed` has when the pass starts."""
+def batches(
+    arrays: Arrays,
+    batch_size: int,
+    epoch_seed: tf.Variable | None = None,
+    shuffle: bool = False,
+    augment: Augment | None = None,
+) -> tf.data.Dataset:
+    """One pass over the arrays. Its order and augmentation follow from the value of `epoch_seed`."""
     count = len(arrays.x)
     with tf.device("CPU"):
         columns = tuple(tf.constant(column) for column in arrays if column is not None)
 
     def indices(_: tf.Tensor) -> tf.data.Dataset:
         order = tf.range(count)
-        if order_seed is not None:
-            order = tf.argsort(tf.random.stateless_uniform([count], order_seed.value(), dtype=tf.float64))
+        if shuffle:
+            order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed, dtype=tf.float64))
         return tf.data.Dataset.from_tensor_slices(order)
 
-    dataset = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size)
-    dataset = dataset.map(lambda rows: tuple(tf.gather(column, rows) for column in columns))
-    return shared_by_example(
-        dataset.apply(tf.data.experimental.assert_cardinality(-(-count // batch_size)))
-    ).prefetch(2)
+    def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        x, *others = (tf.gather(column, rows) for column in columns)
+        return (augment(x, seeds.fold(tf.cast(epoch_seed, tf.int32), number)) if augment else x, *others)
+
+    dataset = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size).enumerate().map(take)
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-count // batch_size)))
+    return shared_by_example(dataset).prefetch(2)
 
 
 def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -1,6 +1,8 @@
-"""Running means whose names are known only once a method's loss has been traced."""
+"""The figures that `fit` and `evaluate` report."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import keras
 import tensorflow as tf
@@ -9,6 +11,8 @@ MOST_PARTS = 16
 
 
 class LossParts(keras.metrics.Metric):
+    """Running means whose names are known only once a method's loss has been traced."""
+
     def __init__(self) -> None:
         super().__init__(name="loss_parts", dtype="float32")
         self.totals = self.add_weight(shape=(MOST_PARTS,), initializer="zeros", name="totals")
@@ -20,11 +24,40 @@ class LossParts(keras.metrics.Metric):
             raise ValueError(f"A method's loss has at most {MOST_PARTS} parts. This one has {len(parts)}.")
         self.names = tuple(parts)
         examples = tf.cast(examples, tf.float32)
-        self.totals.assign_add(
-            examples * tf.pad(tf.stack(list(parts.values())), [[0, MOST_PARTS - len(parts)]])
-        )
+        padded = tf.pad(tf.stack(list(parts.values())), [[0, MOST_PARTS - len(parts)]])
+        self.totals.assign_add(examples * padded)
         self.count.assign_add(examples)
 
     def result(self) -> dict[str, tf.Tensor]:
         means = tf.unstack(tf.math.divide_no_nan(self.totals.value, self.count.value))
         return {f"{name}_loss": mean for name, mean in zip(self.names, means, strict=False)}
+
+
+class Fraction(keras.metrics.Accuracy):
+    """The share of examples of which something holds. As an `Accuracy`, it tells callbacks to maximise it."""
+
+    def count_in(self, holds: tf.Tensor) -> None:
+        self.total.assign_add(tf.reduce_sum(tf.cast(holds, tf.float32)))
+        self.count.assign_add(tf.cast(tf.size(holds), tf.float32))
+
+
+class Logs(keras.layers.Layer):
+    def __init__(self) -> None:
+        super().__init__(dtype="float32", name="logs")
+        self.loss = keras.metrics.Mean(name="loss", dtype="float32")
+        self.parts = LossParts()
+        self.accuracy = Fraction(name="accuracy", dtype="float32")
+        self.robust_accuracy = Fraction(name="robust_accuracy", dtype="float32")
+        self.without_gradient = Fraction(name="without_gradient", dtype="float32")
+        self.built = True
+
+    def results(self, metrics: Sequence[keras.Metric], validating: bool) -> dict[str, tf.Tensor]:
+        """Our figures and those of the user's `metrics`, whose own `accuracy` replaces ours."""
+        results = {"loss": self.loss.result(), "accuracy": self.accuracy.result()}
+        for metric in metrics:
+            if metric.name != "loss" and not any(metric is own for own in self.metrics):
+                result = metric.result()
+                results |= result if isinstance(result, dict) else {metric.name: result}
+        return results | (
+            {"robust_accuracy": self.robust_accuracy.result()} if validating else self.parts.result()
+        )

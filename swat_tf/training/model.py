@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
-from swat_tf.attacks.objectives import is_correct
 from swat_tf.configurable import constructor_arguments
 from swat_tf.examples import as_inputs
 from swat_tf.formats import atomic, documents
@@ -23,8 +22,8 @@ from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.examples import Examples
 from swat_tf.training.faults import FaultRecord
 from swat_tf.training.guard import CollapseGuard
-from swat_tf.training.logs import LossParts
-from swat_tf.training.network import Forward, Network, all_layers
+from swat_tf.training.logs import Logs
+from swat_tf.training.network import Network, all_layers
 from swat_tf.training.progress import Progress
 from swat_tf.training.step import TrainingStep
 from swat_tf.training.supervisor import Supervisor
@@ -86,11 +85,7 @@ class AdversarialModel(keras.Model):
         self.progress = Progress(seed)
         self.guard = CollapseGuard(adapts=self.method.attack_in_force == methods.GUARDED)
         self.faults = FaultRecord()
-        self.mean_loss = keras.metrics.Mean(name="loss", dtype="float32")
-        self.loss_parts = LossParts()
-        self.accuracy = keras.metrics.Accuracy(name="accuracy", dtype="float32")
-        self.robust_accuracy = keras.metrics.Accuracy(name="robust_accuracy", dtype="float32")
-        self.untested = keras.metrics.Accuracy(name="untested", dtype="float32")
+        self.logs = Logs()
         self.example_shape: tuple[int, ...] | None = None
         self._validating = False
 
@@ -172,11 +167,19 @@ class AdversarialModel(keras.Model):
         validation_freq: Any = 1,
         *,
         directory: str | os.PathLike[str] | None = None,
+        augment: feeding.Augment | None = None,
     ) -> keras.callbacks.History:
-        """As in Keras. With `directory`, each epoch is saved there and the same call goes on from the last."""
+        """As in Keras, with two more arguments.
+
+        Args:
+            directory: Each epoch is saved there, and the same call goes on from the last.
+            augment: For arrays, `augment(batch, stateless_seed)` changes each batch before the attack.
+        """
         if not self.compiled:
             raise ValueError("You must call `compile()` before `fit()`.")
         train = self._checked(x, y, sample_weight, class_weight, steps_per_epoch)
+        if augment and not isinstance(train, feeding.Arrays):
+            raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
         validation = None
         if validation_data is not None:
             parts = (validation_data,) if feeding.is_stream(validation_data) else validation_data
@@ -196,10 +199,11 @@ class AdversarialModel(keras.Model):
         if directory is not None:
             callbacks.append(Checkpoints(directory))
             settings = {"epochs": epochs, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
+            settings |= {"shuffle": shuffle, "augment": bool(augment), "class_weight": repr(class_weight)}
             initial_epoch = max(initial_epoch, callbacks[-1].restore(self, train, settings))
         if isinstance(train, feeding.Arrays):
             batch_size = batch_size or (-(-len(train.x) // steps_per_epoch) if steps_per_epoch else 32)
-            train = feeding.batches(train, batch_size, supervisor.order_seed if shuffle else None)
+            train = feeding.batches(train, batch_size, supervisor.epoch_seed, shuffle, augment)
             class_weight = None
         if isinstance(validation, feeding.Arrays):
             validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
@@ -227,7 +231,8 @@ class AdversarialModel(keras.Model):
         verbose: Any = "auto",
         sample_weight: Any = None,
         steps: int | None = None,
-        *args: Any,
+        callbacks: Any = None,
+        return_dict: bool = False,
         **options: Any,
     ) -> Any:
         """As in Keras, with `robust_accuracy` under PGD-10. `swat_tf.evaluate` attacks much harder."""
@@ -237,17 +242,19 @@ class AdversarialModel(keras.Model):
                 x, batch_size = feeding.batches(x, batch_size or 32), None
         self._validating = True
         try:
-            results = super().evaluate(x, y, batch_size, verbose, sample_weight, steps, *args, **options)
+            results = super().evaluate(
+                x, y, batch_size, verbose, sample_weight, steps, callbacks, True, **options
+            )
         finally:
             self._validating = False
         self.faults.raise_if_any()
-        if self.untested.result() > 0.01:
+        if self.logs.without_gradient.result() > 0.01:
             warnings.warn(
                 "The classifier gives no gradient on some examples, so `robust_accuracy` doesn't count them. "
                 "`swat_tf.evaluate` has attacks that need none.",
                 stacklevel=2,
             )
-        return results
+        return results if return_dict else [results.pop("loss"), *results.values()]
 
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **options: Any
@@ -289,28 +296,13 @@ class AdversarialModel(keras.Model):
         validate(self, Examples(self, data))
         return self._step_logs(validating=True)
 
-    def log_batch(self, examples: Examples, clean: Forward, loss: tf.Tensor) -> None:
-        real = examples.replicas.real
-        self.mean_loss.update_state(loss, sample_weight=examples.replicas.total)
-        correct = real(tf.cast(is_correct(clean.logits, examples.labels), tf.float32))
-        self.accuracy.update_state(tf.ones_like(correct), correct)
-        weight = None if examples.weight is None else real(examples.weight)
-        self.compute_metrics(examples.x, real(examples.y), real(clean.output), weight)
-
     def get_metrics_result(self) -> dict[str, tf.Tensor]:
         return self._logs(self._validating)
 
     def _logs(self, validating: bool) -> dict[str, tf.Tensor]:
-        own = (self.mean_loss, self.loss_parts, self.accuracy, self.robust_accuracy, self.untested)
-        logs = {"accuracy": self.accuracy.result()}
-        for metric in self.metrics:
-            if not any(metric is other for other in own):
-                result = metric.result()
-                logs |= result if isinstance(result, dict) else {metric.name: result}
-        logs["loss"] = self.mean_loss.result()
+        logs = self.logs.results(self.metrics, validating)
         if validating:
-            return logs | {"robust_accuracy": self.robust_accuracy.result()}
-        logs |= self.loss_parts.result()
+            return logs
         if self.is_attacked:
             logs["attack_gap"] = tf.identity(self.guard.gap.value)
         if self.guard.adapts:
@@ -323,9 +315,6 @@ class AdversarialModel(keras.Model):
             # Keras averages the workers' logs along an axis that scalars lack.
             return {name: tf.expand_dims(value, 0) for name, value in logs.items()}
         return logs
-
-    def _flatten_metrics_in_order(self, logs: dict[str, Any]) -> list[Any]:
-        return [logs["loss"], *(value for name, value in logs.items() if name != "loss")]
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # Keras would add up the shards of the first batch, which fails if they differ or are on other workers.

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from swat_tf.classifiers.base import fit_shape
-from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.classifiers.live import declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
 from swat_tf.methods import Method
 
@@ -61,6 +61,7 @@ class Network:
         self.model_shape = fit_shape(example_shape, declared_input_shape(classifier))
         if not classifier.built:
             classifier(tf.zeros((1, *self.model_shape)))
+        self._forward = on_float_array(classifier)
         hidden = method.hidden_features(classifier)
         self.feature_sizes = [math.prod(feature.shape[1:]) for feature in hidden]
         self._with_features = (
@@ -72,9 +73,13 @@ class Network:
 
     def inspect(self) -> None:
         """Learns what the classifier returns, with the weights that it has now."""
-        self.num_classes, self._probabilities = probe_outputs(
-            lambda x: single_output(self.classifier(x, training=False)), self.model_shape
+        self.num_classes, in_unit_range = probe_outputs(
+            lambda x: single_output(self._forward(x, training=False)), self.model_shape
         )
+        # An untrained logit can lie in [0, 1] for every input, and will not stay there.
+        last = all_layers(self.classifier)[-1]
+        linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
+        self._probabilities = in_unit_range and not (linear and getattr(self.classifier, "inputs", None))
 
     def random_state(self, seed: tf.Tensor) -> State:
         """Seeds dropout and augmentation. Keras neither saves their state nor varies it between replicas."""
@@ -88,7 +93,7 @@ class Network:
             x = tf.reshape(x, [-1, *self.model_shape])
         with _RecordingScope(state) as scope:
             if self._with_features is None:
-                output, hidden = single_output(self.classifier(x, training=training)), []
+                output, hidden = single_output(self._forward(x, training=training)), []
             else:
                 output, *hidden = self._with_features(x, training=training)
             penalties = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in self.classifier.losses]
@@ -96,7 +101,7 @@ class Network:
             tf.reshape(tf.cast(h, tf.float32), [-1, n])
             for h, n in zip(hidden, self.feature_sizes, strict=True)
         ]
-        logits = tf.ensure_shape(to_logits(output, self._probabilities), [None, self.num_classes])
+        logits = tf.ensure_shape(to_logits(output, bool(self._probabilities)), [None, self.num_classes])
         changes = {
             key: change for key, change in scope.changes.items() if change[0].name != "seed_generator_state"
         }

@@ -166,8 +166,8 @@ class TrainingStep:
 
     def _log(self, loss: tf.Tensor, parts: dict[str, tf.Tensor], passes: Passes, state: State) -> None:
         clean = passes.forwards.get("clean") or self._model.network(self._examples.x, state, training=False)
-        self._model.log_batch(self._examples, clean, loss)
-        self._model.loss_parts.update_state(parts, self._replicas.total)
+        self._examples.log(clean, loss)
+        self._model.logs.parts.update_state(parts, self._replicas.total)
 
     def _commit(
         self, gradients: list[tf.Tensor | None], updates: Updates, numbers: dict[str, tf.Tensor]

@@ -17,14 +17,14 @@ class Supervisor(keras.callbacks.Callback):
     def __init__(self) -> None:
         super().__init__()
         with tf.device("CPU"):
-            self.order_seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
+            self.epoch_seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         self._warned = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Not in `on_train_begin`, which comes before `BackupAndRestore` has loaded its state.
         progress = self.model.progress
         progress.plan_warmup(self.model.method.warmup, self.params["epochs"] - epoch, self.params["steps"])
-        self.order_seed.assign([progress.seed.numpy(), progress.step.numpy()])
+        self.epoch_seed.assign([progress.seed.numpy(), progress.step.numpy()])
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if batch % CHECK_EVERY == 0:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def validate(model: AdversarialModel, examples: Examples) -> None:
     replicas, labels = examples.replicas, examples.labels
     clean = model.network(examples.x, {}, training=False)
-    model.log_batch(examples, clean, examples.loss(clean) + examples.mean(clean.penalty))
+    examples.log(clean, examples.loss(clean) + examples.mean(clean.penalty))
 
     ball = Ball.around(examples.x, model.threat)
     model.faults.all_clear(faults.of_data(ball, labels, model.network.num_classes), replicas)
@@ -31,6 +31,5 @@ def validate(model: AdversarialModel, examples: Examples) -> None:
     survived = is_correct(clean.logits, labels) & is_correct(logits, labels)
     # Surviving an attack that had no gradient to follow shows nothing.
     tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
-    for metric, holds in ((model.robust_accuracy, survived & tested), (model.untested, survived & ~tested)):
-        holds = replicas.real(tf.cast(holds, tf.float32))
-        metric.update_state(tf.ones_like(holds), holds)
+    model.logs.robust_accuracy.count_in(replicas.real(survived & tested))
+    model.logs.without_gradient.count_in(replicas.real(survived & ~tested))

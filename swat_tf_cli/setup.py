@@ -1,0 +1,133 @@
+"""Turns the options of the commands that train into data, a recipe and a classifier."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from swat_tf_cli import options
+
+if TYPE_CHECKING:
+    import keras
+    import tensorflow as tf
+
+    from swat_tf.data import Data
+    from swat_tf.presets import Preset
+
+DataOrPreset = Annotated[
+    str | None, typer.Option("--data", help=f"{options.DATA_HELP} By default, the preset's.")
+]
+PresetName = Annotated[
+    str | None, typer.Option("--preset", help="Named settings, such as sat-cifar10-resnet-20.")
+]
+Network = Annotated[str | None, typer.Option(help="small-cnn (for images), mlp (for tables), resnet-20...")]
+ModelFile = Annotated[Path | None, typer.Option("--model", help="Your own classifier, as a .keras file.")]
+Epochs = Annotated[int | None, typer.Option(min=1, help="Passes over the data: 10, or the preset's.")]
+LearningRate = Annotated[float | None, typer.Option(min=0, help="The peak rate: 0.003, or the preset's.")]
+TrainExamples = Annotated[int | None, typer.Option(min=1, help="Train on a stratified sample of this size.")]
+
+HELD_OUT = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """`data` always has a training part and a test part."""
+
+    data: Data
+    preset: Preset
+    norm: str
+    model_file: Path | None
+
+    def build_classifier(self) -> keras.Model:
+        return (
+            _load_classifier(self.model_file) if self.model_file else self.preset.build_classifier(self.data)
+        )
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What an export must record for `swat-tf evaluate` to read data in the same way."""
+        return {"feature_names": self.data.feature_names} if self.data.feature_names else {}
+
+
+def prepare(
+    *,
+    data: str | None,
+    preset: str | None = None,
+    epsilon: str | None = None,
+    norm: str | None = None,
+    bounds: str | None = None,
+    network: str | None = None,
+    model_file: Path | None = None,
+    label_column: str | None = None,
+    ignore_columns: list[str] | None = None,
+    train_examples: int | None = None,
+    **changes: Any,
+) -> Setup:
+    """Loads and checks everything. `changes` are for `Preset.replace`, where None keeps a setting."""
+    if preset is None and (data is None or epsilon is None):
+        raise ValueError("Give --data and --epsilon, or a --preset.")
+    if network and model_file:
+        raise ValueError("Give --network or --model, not both.")
+    budget = None if epsilon is None else options.epsilon(epsilon)
+    limits = options.bounds(bounds, default=None)
+
+    import swat_tf
+    from swat_tf.classifiers.live import declared_input_shape
+    from swat_tf.examples import as_labels
+    from swat_tf.threat import Threat
+
+    Threat(budget or 0.0, norm or "linf", limits)
+    recipe = swat_tf.presets.get(preset) if preset else None
+    shape: Any = declared_input_shape(_load_classifier(model_file)) if model_file else None
+    loaded = swat_tf.data.load(
+        data or (recipe and recipe.data) or "",
+        label_column=label_column,
+        ignore_columns=ignore_columns or (),
+        pixel_range=limits or (0.0, 1.0),
+        image_shape=shape if shape and len(shape) in (2, 3) and None not in shape else None,
+    )
+    if loaded.train is None:
+        raise ValueError("The data has a test part only. Give a source with training examples.")
+    recipe = (recipe or swat_tf.presets.default(loaded, budget)).replace(
+        epsilon=budget, network=network, **changes
+    )
+    recipe.build_method()
+    train, test = (
+        (loaded.train, loaded.test) if loaded.test else swat_tf.data.hold_out(loaded.train, HELD_OUT)
+    )
+    loaded = dataclasses.replace(
+        loaded,
+        train=swat_tf.data.subsample(train, train_examples),
+        test=test,
+        bounds=options.bounds(bounds, default=loaded.bounds),
+    )
+    # A fault in the test part would otherwise come to light only after training.
+    Threat(recipe.epsilon, norm or "linf", loaded.bounds).check_inputs(test[0])
+    as_labels(test[1], len(test[0]), loaded.num_classes)
+    return Setup(loaded, recipe, norm or "linf", model_file)
+
+
+def _load_classifier(path: Path) -> keras.Model:
+    from swat_tf import classifiers
+    from swat_tf.classifiers.live import LiveClassifier
+
+    loaded = classifiers.load(path)
+    if not isinstance(loaded, LiveClassifier):
+        raise ValueError(f"{path} can't be trained. --model takes a .keras file.")
+    return loaded.model
+
+
+def strategy() -> tf.distribute.Strategy:
+    """Every visible GPU, and every worker in `TF_CONFIG`. Call it before TensorFlow does any work."""
+    import swat_tf  # noqa: F401 (it sets what TensorFlow reads on import)
+
+    import tensorflow as tf  # isort: skip
+
+    if "TF_CONFIG" in os.environ:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    several = len(tf.config.list_logical_devices("GPU")) > 1
+    return tf.distribute.MirroredStrategy() if several else tf.distribute.get_strategy()

@@ -1,0 +1,77 @@
+"""What every command shares: quiet start-up, one-line errors, progress bars and output."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orjson
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+ERROR_STATUS = 1
+INTERRUPTED_STATUS = 130
+
+# Results go to standard output and all else to standard error, so that `--json` can be piped.
+results = Console(markup=False, emoji=False, highlight=False)
+messages = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+
+
+def silence_tensorflow() -> None:
+    """Hides TensorFlow's logs, unless the user has asked for them with `TF_CPP_MIN_LOG_LEVEL`."""
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).addFilter(lambda record: False)
+    # Its native code writes to descriptor 2 whatever the level, so Python gets a descriptor of its own.
+    sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def say(label: str, style: str, message: object) -> None:
+    line = "".join(c if c.isprintable() else " " for c in " ".join(str(message).split()))
+    messages.print(Text.assemble((f"{label}: ", style), line))
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns bad input, a failed write or a lost server into one line and a non-zero exit."""
+
+    @functools.wraps(command)
+    def run(*args: Any, **options: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say("Warning", "yellow", message)
+                command(*args, **options)
+        except (typer.Exit, typer.Abort):
+            raise
+        except (ValueError, OSError, ImportError, FloatingPointError, RuntimeError) as error:
+            say("Error", "bold red", error)
+            raise typer.Exit(ERROR_STATUS) from None
+        except KeyboardInterrupt:
+            messages.print("Interrupted.")
+            raise typer.Exit(INTERRUPTED_STATUS) from None
+
+    return run
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[float, float | None, str], None]]:
+    """Yields a `progress` callback for the library: it takes the work done, the total and a label."""
+    label = TextColumn("{task.description}", markup=False)
+    columns = (label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
+        task = bar.add_task("Starting", total=None)
+        yield lambda done, total, label: bar.update(task, completed=done, total=total, description=label)
+
+
+def print_json(value: Any) -> None:
+    print(orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode())

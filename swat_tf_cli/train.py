@@ -1,0 +1,112 @@
+"""`swat-tf train`: train, export, and attack the export."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from swat_tf_cli import options, setup, shell
+
+
+def train(
+    output: Annotated[Path, typer.Option(help="The folder in which the export gets the next version.")],
+    data: setup.DataOrPreset = None,
+    epsilon: options.Epsilon = None,
+    preset: setup.PresetName = None,
+    method: Annotated[str | None, typer.Option(help="swat (the default), sat, pgd, trades...")] = None,
+    weight: Annotated[
+        float | None, typer.Option(help="The weight, lambda, of the method's extra term.")
+    ] = None,
+    network: setup.Network = None,
+    model_file: setup.ModelFile = None,
+    epochs: setup.Epochs = None,
+    batch_size: options.BatchSize = None,
+    learning_rate: setup.LearningRate = None,
+    norm: options.Norm = None,
+    bounds: options.Bounds = None,
+    label_column: options.LabelColumn = None,
+    ignore_columns: options.IgnoreColumns = None,
+    train_examples: setup.TrainExamples = None,
+    attacks: Annotated[
+        str, typer.Option(help="The suite that tests the export: quick or standard.")
+    ] = "quick",
+    max_examples: options.MaxExamples = 2000,
+    gradients: Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")] = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Train a robust classifier, export it, and attack the export. If interrupted, run it again to go on."""
+    settings = {name: value for name, value in locals().items() if name not in _AFTER_TRAINING}
+    strategy = setup.strategy()
+
+    import keras
+
+    import swat_tf
+    from swat_tf.configurable import constructor_arguments
+    from swat_tf.evaluation import suites
+    from swat_tf.training import workers
+
+    suites.requested(attacks)
+    job = setup.prepare(**{name: value for name, value in settings.items() if name not in ("weight", "seed")})
+    recipe = job.preset
+    if weight is not None:
+        if "weight" not in constructor_arguments(recipe.build_method(), swat_tf.methods.Method):
+            raise ValueError(f"The method {recipe.method} has no --weight.")
+        recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
+    if (output / "saved_model.pb").exists():
+        raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
+    # Named for the settings, so that the same command finds it and another doesn't.
+    checkpoints = output / f".training-{hashlib.sha256(repr(settings).encode()).hexdigest()[:12]}"
+
+    keras.utils.set_random_seed(seed)
+    with strategy.scope():
+        model = recipe.build_model(job.data, job.build_classifier(), seed=seed, norm=job.norm)
+    assert job.data.train and job.data.test
+    with shell.progress_bar() as progress:
+        reporter = _reporter(progress, recipe.epochs, -(-len(job.data.train[1]) // recipe.batch_size))
+        history = recipe.fit(model, *job.data.train, verbose=0, callbacks=[reporter], directory=checkpoints)
+        path = swat_tf.export(model, output, gradients=gradients, details=job.details)
+        if not workers.is_chief(strategy):
+            return
+        shutil.rmtree(checkpoints)
+        shell.messages.print(f"Exported to {path}")
+        result = swat_tf.evaluate(
+            path,
+            *job.data.test,
+            epsilon=recipe.epsilon,
+            attacks=attacks,
+            max_examples=max_examples,
+            keep_examples=False,
+            seed=seed,
+            progress=progress,
+        )
+    if json:
+        shell.print_json({"path": str(path), **result.to_dict(), "history": history.history})
+    else:
+        shell.results.print(result)
+
+
+_AFTER_TRAINING = ("output", "attacks", "max_examples", "gradients", "json")
+
+
+def _reporter(progress: Callable[[float, float | None, str], None], epochs: int, steps: int) -> Any:
+    import keras
+
+    class Reporter(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+            self.done = epoch * steps
+
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            progress(self.done + batch + 1, epochs * steps, "Training")
+
+        def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+            guard = f", attack steps {logs['attack_steps']:.0f}" if "attack_steps" in logs else ""
+            figures = f"loss {logs['loss']:.3f}, clean accuracy {logs['accuracy']:.1%}{guard}"
+            shell.messages.print(f"Epoch {epoch + 1}/{epochs}: {figures}")
+
+    return Reporter()
