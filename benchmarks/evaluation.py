@@ -22,7 +22,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf import data
-from swat_tf.attacks import EAD, PGD, CarliniWagner, DeepFool
+from swat_tf.attacks import APGD, EAD, FAB, PGD, CarliniWagner, DeepFool, ShrinkingPGD, Square
 from swat_tf.formats import fingerprint
 
 EPSILONS = {"linf": 0.1, "l2": 1.0}
@@ -86,6 +86,25 @@ def suites(bench):
         bench.compare(f"{len(bench.x)} images, {norm} {EPSILONS[norm]}", sides)
 
 
+def patience(bench):
+    """What giving up on hopeless runs saves and loses."""
+
+    def run(give_up, **threat):
+        attacks = [APGD(), APGD(targets=9), ShrinkingPGD(60, targets=4), FAB(), Square()]
+        for attack in attacks:
+            attack.give_up = give_up
+        return bench.ours(swat_tf.evaluate, bench.x, bench.y, attacks=attacks, **threat)
+
+    def describe(result):
+        return ", ".join(f"{name} {value:.1%}" for name, value in result.accuracy_by_attack.items())
+
+    for norm in bench.options.norms:
+        threat = {"norm": norm, "epsilon": EPSILONS[norm]}
+        runs = {"to the end": False, "giving up": True}
+        sides = {name: (functools.partial(run, value, **threat), describe) for name, value in runs.items()}
+        bench.compare(f"{len(bench.x)} images, {norm} {EPSILONS[norm]}, each attack alone", sides)
+
+
 def curve(bench):
     epsilons = [0.02 * step for step in range(1, 11)]
     peer = functools.partial(bench.peer, "foolbox", bench.x, bench.y, name="LinfPGD", epsilons=epsilons)
@@ -137,18 +156,20 @@ def certify(bench, count=16, draws=100_000):
 
 
 def main():
-    jobs = {job.__name__: job for job in (suites, curve, distortion, certify)}
+    jobs = {job.__name__: job for job in (suites, patience, curve, distortion, certify)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=[*jobs, "all"])
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--data", default="fashion-mnist-sample", help="as for swat_tf.data.load")
     parser.add_argument("--peer-python", required=True, help="the Python that has requirements.txt installed")
     parser.add_argument("--examples", type=int, default=500)
+    parser.add_argument("--skip", type=int, default=0, help="test images to pass over first")
     parser.add_argument("--norms", nargs="+", choices=EPSILONS, default=list(EPSILONS))
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
-    x, y = (values[: options.examples] for values in data.load(options.data, test_only=True).test)
+    rows = slice(options.skip, options.skip + options.examples)
+    x, y = (values[rows] for values in data.load(options.data, test_only=True).evaluation)
     for path in options.models:
         for job in jobs.values() if options.job == "all" else [jobs[options.job]]:
             job(Bench(path, x, y, options))

@@ -8,6 +8,7 @@ from swat_tf.attacks.descent import FGSM, PGD
 from swat_tf.attacks.ead import EAD
 from swat_tf.attacks.fab import FAB
 from swat_tf.attacks.finite_differences import FiniteDifferences
+from swat_tf.attacks.shrinking import ShrinkingPGD
 from swat_tf.attacks.square import Square
 from swat_tf.attacks.task import Task
 
@@ -21,6 +22,7 @@ __all__ = [
     "CarliniWagner",
     "DeepFool",
     "FiniteDifferences",
+    "ShrinkingPGD",
     "Square",
     "Task",
 ]

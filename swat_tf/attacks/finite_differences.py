@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives, patience
+from swat_tf.attacks import objectives
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.search import Best, State, Visit, best_of_runs, search
+from swat_tf.attacks.search import State, Visit, search
 from swat_tf.attacks.square import as_image
 from swat_tf.attacks.task import Task
 
@@ -23,20 +23,18 @@ class FiniteDifferences(Attack):
     """Projected ascent on slopes measured one feature at a time (Bhagoji et al. 2018).
 
     The probes are a good part of epsilon long, so they see through rounding. It is much stronger than Square
-    under L2. A step costs one forward pass per cell.
+    under L2. A step costs one forward pass per cell, and the steps shrink from two epsilons.
 
     Args:
-        steps: Steps for each example, shrinking from two epsilons.
+        queries: Forward passes for each example, spent on at least 1 step and at most 20.
         max_cells: Inputs with more features than this are probed in square cells.
-        give_up: In an evaluation, end a run that is far behind where successful runs are at that step.
     """
 
     uses_gradients = False
 
-    def __init__(self, steps: int = 8, *, max_cells: int = 1024, give_up: bool = False) -> None:
-        self.steps = whole_number("steps", steps)
+    def __init__(self, queries: int = 6500, *, max_cells: int = 1024) -> None:
+        self.queries = whole_number("queries", queries)
         self.max_cells = whole_number("max_cells", max_cells)
-        self.give_up = give_up
 
     @property
     def name(self) -> str:
@@ -44,25 +42,21 @@ class FiniteDifferences(Attack):
 
     @property
     def multi_step(self) -> bool:
-        return self.steps >= 5
+        return self.queries >= 5 * self.max_cells
 
     def perturb(self, task: Task) -> tf.Tensor:
-        return best_of_runs(task, self._run, 1)
-
-    def _run(self, task: Task, aim: State) -> Best:
         x = task.ball.center
-        state = {**aim, "x": x, "logits": task.logits(x), "progress": tf.zeros_like(aim["clean"])}
-        return search(task, self._step, state, self.steps)
+        steps = np.clip(self.queries // (_cells(x.shape[1:], self.max_cells).max() + 2), 1, 20)
+        return tf.ensure_shape(
+            search(task, self._step, {"x": x, "logits": task.logits(x)}, int(steps)).x, x.shape
+        )
 
     def _step(self, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
         ball, x = task.ball, state["x"]
         step_size = 2.0 / (1.0 + tf.cast(number, tf.float32))
         x = ball.project(x + step_size * ball.steepest_step(x, self._slopes(task, x, state["logits"])))
         logits = task.logits(x)
-        progress = patience.progress(state, logits, task.labels)
-        behind = patience.is_behind(progress, number, patience.FINITE_DIFFERENCES)
-        visit = Visit(x, logits, hopeless=behind if self.give_up else None)
-        return visit, {**state, "x": x, "logits": logits, "progress": progress}
+        return Visit(x, logits), {"x": x, "logits": logits}
 
     def _slopes(self, task: Task, x: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         ball, cells = task.ball, _cells(x.shape[1:], self.max_cells)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers import Classifier
+from swat_tf.classifiers.served import ServedClassifier
 
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
 _MOST_GRAPHS = 32
@@ -55,17 +57,29 @@ def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
 
 
 _latest: list[tuple[Any, Graphs]] = []
+_latest_served = threading.local()
 
 
 def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...], options: Any) -> Graphs:
     """Reuses the last call's graphs if the model is the same and unchanged, as in a loop over epsilons."""
     fresh = Graphs(classifier, example_shape)
-    if classifier.queries is not None:
-        return fresh
+    if isinstance(classifier, ServedClassifier):
+        return _served_graphs(fresh, classifier, options) if isinstance(model, str) else fresh
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else id(model)
     identity = (name, repr(options), example_shape, classifier.fingerprint())
     for known, graphs in _latest:
         if known == identity and graphs.agree_with(fresh):
             return graphs
     _latest[:] = [(identity, fresh)]
+    return fresh
+
+
+def _served_graphs(fresh: Graphs, classifier: ServedClassifier, options: Any) -> Graphs:
+    """The last call's graphs serve a new client, which has its own connection, count and budget."""
+    identity = (fresh._example_shape, options.get("probabilities"), classifier.fingerprint())
+    known, earlier, traced = getattr(_latest_served, "entry", (None, classifier, {}))
+    if known == identity:
+        classifier.take_over(earlier)
+        fresh._traced = traced
+    _latest_served.entry = identity, classifier, fresh._traced
     return fresh

@@ -2,7 +2,8 @@
 
 Progress is 0 at the clean example and 1 at a mistake. Most runs against a robust model stall far below 1, and
 nearly all of an evaluation's time would go to them. Each table gives the least progress that a run must have
-made by a given step. `benchmarks/patience.py` measures how far above these limits successful runs stay.
+made by a given step. They lie well below the slowest successful runs that we have seen, and
+`benchmarks/evaluation.py patience` counts what they lose.
 """
 
 from __future__ import annotations
@@ -14,10 +15,10 @@ from swat_tf.attacks.search import State
 
 Limits = dict[int, float]
 
-APGD: Limits = {5: 0.3, 10: 0.5, 30: 0.7}
-FAB: Limits = {5: 0.3, 10: 0.5, 30: 0.7}
-SQUARE: Limits = {300: 0.2, 1000: 0.5, 2000: 0.7}
-FINITE_DIFFERENCES: Limits = {1: 0.3, 3: 0.6}
+APGD: Limits = {3: 0.15, 5: 0.25, 10: 0.3, 25: 0.4, 45: 0.55, 60: 0.7}
+SHRINKING: Limits = {4: 0.45, 12: 0.6}
+FAB: Limits = {5: 0.25, 10: 0.4, 20: 0.55, 40: 0.75}
+SQUARE: Limits = {300: 0.2, 1000: 0.4, 2000: 0.6, 3500: 0.75}
 
 
 def progress(state: State, logits: tf.Tensor, labels: tf.Tensor, *, targeted: bool = False) -> tf.Tensor:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
-from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, Square
+from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, ShrinkingPGD, Square
 from swat_tf.attacks.job import Job
 
 Attacks = str | Attack | Sequence[Attack]
@@ -47,9 +47,9 @@ class Plan:
 def _quick() -> list[Stage]:
     return [
         Stage(FGSM(), "all"),
-        Stage(APGD(30), "all"),
-        Stage(APGD(30, targets=9, give_up=True)),
-        Stage(FAB(30, targets=9, give_up=True)),
+        Stage(APGD(100, give_up=True), "all"),
+        Stage(APGD(60, targets=9, give_up=True)),
+        Stage(ShrinkingPGD(30, targets=2, give_up=True)),
     ]
 
 
@@ -58,6 +58,7 @@ def _standard() -> list[Stage]:
         Stage(FGSM(), "all"),
         Stage(APGD(100), "all"),
         Stage(APGD(100, targets=9, give_up=True)),
+        Stage(ShrinkingPGD(60, targets=4, give_up=True)),
         Stage(FAB(100, targets=9, give_up=True)),
         Stage(Square(5000, give_up=True)),
     ]
@@ -91,16 +92,20 @@ def fitted(plan: Plan, job: Job) -> Plan:
     """The plan as it will run on this model and these examples."""
     stages, notes = list(plan.stages), list(plan.notes)
     if not job.classifier.has_gradients:
-        stages = [stage for stage in stages if not stage.is_white_box]
+        stages = [stage for stage in stages if plan.suite == "custom" and not stage.is_white_box]
     if job.source:
         where = next((i for i, stage in enumerate(stages) if not stage.is_white_box), len(stages))
         stages[where:where] = [
             Stage(APGD(30), transfer=True, name="transfer"),
             Stage(APGD(30, targets=3), transfer=True, name="transfer-t"),
         ]
-    for fallback in (Square(5000, give_up=True), FiniteDifferences(give_up=True)):
-        if not any(type(stage.attack) is type(fallback) for stage in stages):
-            stages.append(Stage(fallback, "blind"))
+    # Where these are the only attacks that work, they never give up.
+    fallbacks = (
+        [Square(), FiniteDifferences()] if plan.suite != "quick" else [Square(1000), FiniteDifferences(2500)]
+    )
+    named = [type(stage.attack) for stage in stages] if plan.suite == "custom" else []
+    takes: Any = "blind" if job.classifier.has_gradients else "standing"
+    stages += [Stage(attack, takes) for attack in fallbacks if type(attack) not in named]
     if job.classifier.num_classes < 4 and any(
         isinstance(s.attack, APGD) and s.attack.targets for s in stages
     ):

@@ -15,6 +15,7 @@ from swat_tf.attacks import (
     CarliniWagner,
     DeepFool,
     FiniteDifferences,
+    ShrinkingPGD,
     Square,
     Task,
 )
@@ -30,7 +31,8 @@ ATTACKS = [
     APGD(6, targets=2, give_up=True),
     FAB(4, targets=2, give_up=True),
     Square(20, give_up=True),
-    FiniteDifferences(2, max_cells=6, give_up=True),
+    FiniteDifferences(16, max_cells=6),
+    ShrinkingPGD(5, targets=2, give_up=True),
     CarliniWagner(5, search_steps=2, constant=10),
     EAD(5, search_steps=1, constant=10),
     DeepFool(3),
@@ -80,7 +82,7 @@ def test_attacks_stay_within_budget_and_bounds_by_themselves(attack, norm, shape
     check()
 
 
-@pytest.mark.parametrize("attack", ATTACKS[:6], ids=lambda attack: attack.name)
+@pytest.mark.parametrize("attack", ATTACKS[:7], ids=lambda attack: attack.name)
 def test_attacks_train_under_xla(attack):
     weights, biases, x, y = linear_problem(count=16, classes=2)
 

@@ -1,0 +1,66 @@
+"""Targeted PGD that starts in a larger ball."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import keras
+import tensorflow as tf
+
+from swat_tf.arguments import whole_number
+from swat_tf.attacks import objectives, patience
+from swat_tf.attacks.base import Attack
+from swat_tf.attacks.descent import advance
+from swat_tf.attacks.search import Best, State, Visit, best_of_runs, search
+from swat_tf.attacks.task import Task
+
+_FIRST_RADIUS = 2.0
+_SHRINKING_SHARE = 0.6
+
+
+@keras.saving.register_keras_serializable(package="swat_tf")
+class ShrinkingPGD(Attack):
+    """Targeted PGD in a ball that shrinks from two epsilons to one, with a cosine step size.
+
+    Adversarial training can leave the loss flat around an example and steep just beyond epsilon. Like FAB,
+    this finds a mistake outside and carries it in, but it takes fewer and cheaper steps.
+
+    Args:
+        steps: Gradient steps toward each target. The last 40% are within the budget.
+        targets: How many of the nearest wrong classes to aim at.
+        give_up: In an evaluation, end a run that is far behind where successful runs are at that step.
+    """
+
+    def __init__(self, steps: int = 40, *, targets: int = 3, give_up: bool = False) -> None:
+        self.steps = whole_number("steps", steps)
+        self.targets = whole_number("targets", targets)
+        self.give_up = give_up
+
+    @property
+    def name(self) -> str:
+        return "shrinking-pgd"
+
+    @property
+    def multi_step(self) -> bool:
+        return self.steps >= 10
+
+    def perturb(self, task: Task) -> tf.Tensor:
+        return best_of_runs(task, self._run, 1, self.targets)
+
+    def _run(self, task: Task, aim: State) -> Best:
+        state = {**aim, "x": task.ball.center, "progress": tf.zeros_like(aim["clean"])}
+        return search(task, self._step, state, self.steps + 1)
+
+    def _step(self, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
+        def radius(step: tf.Tensor) -> tf.Tensor:
+            return 1 + (_FIRST_RADIUS - 1) * tf.nn.relu(1 - step / (_SHRINKING_SHARE * self.steps))
+
+        step = tf.cast(number, tf.float32)
+        wider = dataclasses.replace(task, ball=task.ball.scaled(radius(step + 1)))
+        step_size = 0.05 + 0.95 * (1 + tf.cos(math.pi * step / self.steps)) / 2
+        logits, moved = advance(wider, state["x"], step_size, objectives.toward(state["target"]))
+        progress = patience.progress(state, logits, task.labels, targeted=True)
+        hopeless = patience.is_behind(progress, number, patience.SHRINKING) if self.give_up else None
+        visit = Visit(state["x"], logits, counts=radius(step) <= 1, hopeless=hopeless)
+        return visit, {**state, "x": moved, "progress": progress}
