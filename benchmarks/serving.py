@@ -37,13 +37,12 @@ def serving(folder):
 
 
 def time_evaluations(subjects, x, y, epsilon, repeats):
-    """The subjects take turns. Each call opens its model and traces its graphs anew."""
+    """The subjects take turns. The first turn includes tracing the attacks' graphs."""
     seconds, results = {name: [] for name in subjects}, {}
     for _ in range(repeats):
         for name, subject in subjects.items():
             start = time.perf_counter()
-            opened = swat_tf.classifiers.load(subject)
-            results[name] = swat_tf.evaluate(opened, x, y, epsilon=epsilon, attacks="quick")
+            results[name] = swat_tf.evaluate(subject, x, y, epsilon=epsilon, attacks="quick")
             seconds[name].append(round(time.perf_counter() - start, 1))
     return {
         name: {
@@ -98,7 +97,7 @@ def main():
     parser.add_argument("model", help="A .keras file.")
     parser.add_argument("--data", default="fashion-mnist")
     parser.add_argument("--epsilon", type=float, default=0.1)
-    parser.add_argument("--examples", type=int, default=500)
+    parser.add_argument("--examples", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--rest", action="store_true", help="Time the evaluation over REST too.")
     parser.add_argument("--load-seconds", type=float, default=60)

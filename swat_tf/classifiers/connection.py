@@ -79,6 +79,9 @@ class Connection(abc.ABC):
     ) -> np.ndarray:
         """One output of one signature."""
 
+    def hang_up(self) -> None:  # noqa: B027
+        """Ends a piece of work. A later request connects again."""
+
     def retrying(self, attempt: Callable[[], Reply]) -> Reply:
         failures = 0
         while True:

@@ -20,6 +20,7 @@ with extras.needs("serve"):
 _BUSY = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.RESOURCE_EXHAUSTED)
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", 2**30),
+    proto_tensors.LARGE_FRAMES,
     # By default gRPC waits longer to reconnect than the retries last.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
@@ -66,7 +67,9 @@ class GrpcConnection(Connection):
             request.model_spec.version_label = self.address.label
         try:
             reply = method(
-                request, timeout=self.settings.timeout, metadata=list(self.address.headers.items())
+                request,
+                timeout=self.settings.timeout,
+                metadata=[*self.address.headers.items(), proto_tensors.READS_CONTENT],
             )
         except grpc.RpcError as error:
             cause = f"{error.code().name}: {error.details()}"

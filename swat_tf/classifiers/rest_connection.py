@@ -42,6 +42,7 @@ class RestConnection(Connection):
         except (KeyError, TypeError, AttributeError, json_format.ParseError):
             raise ValueError("It isn't TensorFlow Serving's model metadata.") from None
 
+    @json_tensors.without_garbage_collection()
     def predict(
         self, version: int, signature: str, inputs: dict[str, np.ndarray], output: str, dtype: np.dtype
     ) -> np.ndarray:
@@ -53,6 +54,9 @@ class RestConnection(Connection):
         if values is None:
             raise ValueError(f"It has no output {output!r}.")
         return json_tensors.decode(output, values, dtype)
+
+    def hang_up(self) -> None:
+        self._session.close()
 
     def _request(self, version: int | None, ending: str, body: Any = None) -> Any:
         address, settings = self.address, self.settings

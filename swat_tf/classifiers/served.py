@@ -66,6 +66,7 @@ class ServedClassifier(Classifier):
         self.queries, self.query_budget, self._request_size = 0, query_budget, request_size
         self._counting = threading.Lock()
         self._error: Exception | None = None
+        self._sender, self._open_blocks = [self], 0
         self._connection = _connect(self.address, Settings(**settings))
         wanted = self.address.version if version is None else version
         self.version, offered = self._connection.retrying(lambda: self._connection.describe(wanted))
@@ -95,10 +96,11 @@ class ServedClassifier(Classifier):
 
         @tf.custom_gradient
         def remote(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            scores = self._in_graph(
-                self._ask_for_scores, [signatures.to_input_type(x, self._input_type)], shape
-            )
-            return scores, lambda weights: self._in_graph(self._ask_for_gradients, [x, weights], x.shape)
+            def backward(weights: tf.Tensor) -> tf.Tensor:
+                return self._in_graph(ServedClassifier._ask_for_gradients, [x, weights], x.shape)
+
+            sent = signatures.to_input_type(x, self._input_type)
+            return self._in_graph(ServedClassifier._ask_for_scores, [sent], shape), backward
 
         return remote(x)
 
@@ -109,8 +111,14 @@ class ServedClassifier(Classifier):
             [self.address.name, self.version, self._signature, self._output, contents]
         )
 
+    def take_over(self, earlier: ServedClassifier) -> None:
+        """Makes graphs traced on an earlier client of the same model send their requests through this one."""
+        self._sender = earlier._sender
+        self._sender[0] = self
+
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:
+        self._open_blocks += 1
         try:
             with super().errors():
                 yield
@@ -119,17 +127,23 @@ class ServedClassifier(Classifier):
             if error is None:
                 raise
             raise error from None
+        finally:
+            self._open_blocks -= 1
+            if not self._open_blocks:
+                self._connection.hang_up()
 
     def _in_graph(self, ask: Callable[..., np.ndarray], tensors: list[tf.Tensor], shape: Any) -> tf.Tensor:
+        sender = self._sender
+
         def noting_errors(*arrays: np.ndarray) -> np.ndarray:
             try:
-                return ask(*arrays)
+                return ask(sender[0], *arrays)
             except Exception as error:
-                self._error = error
+                sender[0]._error = error
                 raise
 
         if tf.executing_eagerly():
-            return tf.constant(ask(*(tensor.numpy() for tensor in tensors)))
+            return tf.constant(ask(self, *(tensor.numpy() for tensor in tensors)))
         # Stateful, so that requests go one at a time and in order.
         result = tf.numpy_function(noting_errors, tensors, tf.float32, stateful=True)
         return tf.ensure_shape(result, shape)
@@ -175,7 +189,7 @@ class ServedClassifier(Classifier):
             )
             rows = slice(start, start + size) if padded is None else padded
             replies.append(self._connection.retrying(functools.partial(attempt, rows)))
-        return np.concatenate(replies)[: len(examples)]
+        return (replies[0] if len(replies) == 1 else np.concatenate(replies))[: len(examples)]
 
     def _count(self, examples: int) -> None:
         with self._counting:

@@ -3,13 +3,29 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import gc
+import itertools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import orjson
 
 _PYTHON_TYPES: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
+
+
+@contextlib.contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Images parse into a list per pixel, and collecting while those live takes most of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def loads(text: bytes | bytearray) -> Any:
@@ -44,17 +60,18 @@ def encode(name: str, array: np.ndarray) -> Any:
 
 def decode(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     """Nested lists as an array. Unlike NumPy, this refuses null, and text where a number belongs."""
-    items = np.array(value, object)
-    flat = items.reshape(-1)
-    found = set(map(type, flat))
+    flat, shape = [value], []
+    while (found := set(map(type, flat))) == {list} and len(lengths := set(map(len, flat))) == 1:
+        shape.append(lengths.pop())
+        flat = list(itertools.chain.from_iterable(flat))
     if list in found:
         raise ValueError(f"The lists of {name!r} have unequal lengths.")
     if dtype.kind == "O":
-        return np.array([_as_bytes(name, item) for item in flat], object).reshape(items.shape)
+        return np.array([_as_bytes(name, item) for item in flat], object).reshape(shape)
     if wrong := found - _PYTHON_TYPES.get(dtype.kind, _PYTHON_TYPES["f"]):
         raise ValueError(f"{name!r} must hold {dtype} values, but holds a {wrong.pop().__name__}.")
     try:
-        return items.astype(dtype)
+        return np.array(flat, dtype).reshape(shape)
     except OverflowError:
         raise ValueError(f"{name!r} holds a number that doesn't fit {dtype}.") from None
 

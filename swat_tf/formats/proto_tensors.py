@@ -13,6 +13,11 @@ _FLOAT = tf.float32.as_datatype_enum
 # On the wire, packed `float_val` and `tensor_content` differ only in their first byte, the field's tag.
 _FLOAT_VAL_TAG = bytes([TensorProto.FLOAT_VAL_FIELD_NUMBER << 3 | 2])
 
+# Metadata with which our client tells our server that it reads `tensor_content`, which takes fewer copies.
+READS_CONTENT = ("swat-tf-reads", "tensor-content")
+# A batch then goes in one HTTP/2 frame, not in hundreds.
+LARGE_FRAMES = ("grpc.http2.max_frame_size", 2**22)
+
 
 def write_content(proto: Any, array: np.ndarray) -> None:
     """Fills `proto` in the compact form that requests use."""

@@ -15,11 +15,11 @@ from swat_tf.serving import messages
 from swat_tf.serving.repository import Refusal, Repository, Servable
 
 
-def _answering(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any, grpc.ServicerContext], Any]:
+def _answering(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(self: Any, request: Any, context: grpc.ServicerContext) -> Any:
         try:
-            return method(self, request)
+            return method(self, request, context)
         except Refusal as refusal:
             return context.abort(grpc.StatusCode[refusal.code], str(refusal))
 
@@ -38,17 +38,17 @@ class Service(
         model_service_pb2_grpc.add_ModelServiceServicer_to_server(self, server)
 
     @_answering
-    def GetModelStatus(self, request: Any) -> Any:
+    def GetModelStatus(self, request: Any, context: grpc.ServicerContext) -> Any:
         return messages.status(self._repository.status(*_model_of(request)))
 
     @_answering
-    def GetModelMetadata(self, request: Any) -> Any:
+    def GetModelMetadata(self, request: Any, context: grpc.ServicerContext) -> Any:
         if set(request.metadata_field) != {messages.SIGNATURES}:
             raise Refusal(f"`metadata_field` must be [{messages.SIGNATURES!r}].")
         return messages.metadata(self._repository.name, self._repository.get(*_model_of(request)))
 
     @_answering
-    def Predict(self, request: Any) -> Any:
+    def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
         servable = self._repository.get(*_model_of(request))
         signature = request.model_spec.signature_name or exports.DEFAULT_SIGNATURE
         if not servable.has_signature(signature):
@@ -63,8 +63,10 @@ class Service(
         reply.model_spec.name = self._repository.name
         reply.model_spec.signature_name = signature
         reply.model_spec.version.value = servable.version
+        compact = proto_tensors.READS_CONTENT in context.invocation_metadata()
+        write = proto_tensors.write_content if compact else proto_tensors.write_values
         for name in wanted:
-            proto_tensors.write_values(reply.outputs[name], outputs[name])
+            write(reply.outputs[name], outputs[name])
         return reply
 
     def _read_inputs(self, servable: Servable, signature: str, protos: Any) -> dict[str, np.ndarray]:

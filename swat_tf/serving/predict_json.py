@@ -12,14 +12,14 @@ from swat_tf.serving.repository import Refusal, Servable
 
 def answer(servable: Servable, body: bytes | bytearray) -> bytes:
     try:
-        request = json_tensors.loads(body)
-        signature, inputs = _read(servable, request)
+        with json_tensors.without_garbage_collection():
+            signature, inputs, in_rows = _read(servable, json_tensors.loads(body))
     except ValueError as error:
         raise Refusal(str(error)) from None
     outputs = servable.predict(signature, inputs)
     encoded = {name: json_tensors.encode(name, array) for name, array in outputs.items()}
     alone = next(iter(encoded.values())) if len(encoded) == 1 else None
-    if "inputs" in request:
+    if not in_rows:
         return json_tensors.dumps({"outputs": encoded if alone is None else alone})
     if len({array.shape[:1] for array in outputs.values()}) != 1 or any(
         a.ndim == 0 for a in outputs.values()
@@ -30,7 +30,8 @@ def answer(servable: Servable, body: bytes | bytearray) -> bytes:
     return json_tensors.dumps({"predictions": alone})
 
 
-def _read(servable: Servable, request: Any) -> tuple[str, dict[str, np.ndarray]]:
+def _read(servable: Servable, request: Any) -> tuple[str, dict[str, np.ndarray], bool]:
+    """The signature, its inputs, and whether they came in rows."""
     if not isinstance(request, dict):
         raise ValueError("The request must be a JSON object.")
     signature = request.get("signature_name", "")
@@ -51,10 +52,11 @@ def _read(servable: Servable, request: Any) -> tuple[str, dict[str, np.ndarray]]
         columns = dict.fromkeys(types, columns)
     if "instances" in request or set(types) - set(columns):  # The column format ignores other names.
         servable.input_types(signature, columns)
-    return signature, {
+    inputs = {
         name: json_tensors.decode(name, columns[name], np.dtype(dtype.as_numpy_dtype))
         for name, dtype in types.items()
     }
+    return signature, inputs, "instances" in request
 
 
 def _as_columns(instances: Any) -> Any:

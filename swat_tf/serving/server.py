@@ -12,6 +12,7 @@ from typing import Self
 from urllib.parse import quote
 
 from swat_tf import extras
+from swat_tf.formats import proto_tensors
 from swat_tf.serving.repository import Repository
 
 with extras.needs("serve"):
@@ -103,6 +104,7 @@ class Server:
         self._listen(self._grpc_port).close()  # gRPC's own error doesn't say why it can't listen.
         options = [
             ("grpc.max_receive_message_length", self._max_request_bytes),
+            proto_tensors.LARGE_FRAMES,
             ("grpc.so_reuseport", 0),  # Or a second server would silently share the port's requests.
         ]
         threads = running.enter_context(concurrent.futures.ThreadPoolExecutor(_GRPC_THREADS))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import types
 from urllib.parse import urlsplit
 
 import keras
@@ -150,13 +151,44 @@ def test_requests_are_batched_and_counted_on_one_connection(server):
         return 200, reply
 
     with gateway(server, note) as address:
-        classifier = opened(address, request_size=16)
-        before = classifier.queries
-        np.testing.assert_allclose(classifier.logits(X), LOGITS, atol=1e-5)
-        assert classifier.logits(X[:0]).shape == (0, 4)
+        classifier = classifiers.load(address, request_size=16)
+        with classifier.errors():
+            classifier.prepare((12,))
+            before = classifier.queries
+            np.testing.assert_allclose(classifier.logits(X), LOGITS, atol=1e-5)
+            assert classifier.logits(X[:0]).shape == (0, 4)
     assert [rows for _, rows in seen[-3:]] == [16, 16, 8]
     assert classifier.queries - before == 40
     assert len({client for client, _ in seen}) == 1
+
+
+def test_each_evaluation_has_its_own_server_count_and_budget(server):
+    def evaluate(address, **options):
+        return swat_tf.evaluate(address, X, Y, epsilon=0.01, attacks=[PGD(5)], **options)
+
+    with gateway(server, lambda _, reply: (200, reply)) as address:
+        first = evaluate(address)
+    limited = evaluate(server.grpc_address, query_budget=first.queries // 2)
+    again = evaluate(server.grpc_address)
+    assert (first.complete, limited.complete, again.complete) == (True, False, True)
+    assert limited.queries <= first.queries // 2
+    assert again.queries == first.queries > 5 * len(X)
+
+
+def test_curves_and_certificates_match_the_local_ones(server, versions):
+    curves, certificates = zip(
+        *(
+            (
+                swat_tf.accuracy_curve(subject, X, Y, epsilons=[0, 0.03, 0.06], attacks=[PGD(5)]),
+                swat_tf.certify(subject, X[:4], Y[:4], sigma=0.05, draws=200),
+            )
+            for subject in (versions, server.grpc_address)
+        ),
+        strict=True,
+    )
+    assert curves[0].accuracies[-1] < 1 and certificates[0].radii.max() > 0
+    np.testing.assert_array_equal(curves[0].accuracies, curves[1].accuracies)
+    np.testing.assert_array_equal(certificates[0].radii, certificates[1].radii)
 
 
 def test_the_query_budget_is_never_passed(address):
@@ -188,17 +220,21 @@ def test_a_failed_or_short_reply_in_an_attack_is_an_error(server, status, change
         return (status, change(rows)) if attacking and isinstance(rows, list) else (200, reply)
 
     with gateway(server, tamper) as address, pytest.raises(ServingError, match=message):
-        swat_tf.evaluate(address, X, Y, epsilon=0.01, attacks=[PGD(3)], retries=1)
+        swat_tf.evaluate(address, X, Y, epsilon=0.01, attacks=[PGD(5)], retries=1)
 
 
-def test_a_grpc_reply_with_too_few_values_is_an_error(server, monkeypatch):
-    classifier, write = opened(server.grpc_address), proto_tensors.write_values
+def test_a_grpc_reply_in_float_val_is_read_and_must_be_whole(server, monkeypatch):
+    monkeypatch.setattr(grpc_api, "proto_tensors", types.SimpleNamespace(**vars(proto_tensors)))
+    # TensorFlow Serving replies in `float_val` to every client.
+    grpc_api.proto_tensors.write_content = proto_tensors.write_values
+    classifier = opened(server.grpc_address)
+    np.testing.assert_allclose(classifier.logits(X), LOGITS, atol=1e-5)
 
     def all_but_one(proto, array):
-        write(proto, array)
+        proto_tensors.write_values(proto, array)
         del proto.float_val[-1]
 
-    monkeypatch.setattr(grpc_api.proto_tensors, "write_values", all_but_one)
+    grpc_api.proto_tensors.write_content = all_but_one
     with pytest.raises(ServingError, match="came with 159 values"):
         classifier.logits(X)
 
@@ -231,7 +267,7 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path):
 
     with gateway(server, check) as plain:
         address = plain.replace("//", f"//me:{SECRET}1@") + f"?key={SECRET}2"
-        arguments = {"epsilon": 0.01, "attacks": [PGD(2)], "headers": {"X-Key": f"{SECRET}3"}}
+        arguments = {"epsilon": 0.01, "attacks": [PGD(5)], "headers": {"X-Key": f"{SECRET}3"}}
         result = swat_tf.evaluate(address, X, Y, directory=tmp_path, **arguments)
         refuse = True
         with pytest.raises(ServingError, match="403") as refused:
