@@ -1,7 +1,10 @@
 """Small models and data whose right answers are known."""
 
+import functools
+
 import keras
 import numpy as np
+import tensorflow as tf
 
 
 def linear_problem(count=200, features=12, classes=4, seed=0):
@@ -25,3 +28,9 @@ def distance_to_boundary(weights, biases, x, y, norm="linf"):
     gaps = logits[np.arange(len(y)), y][:, None] - logits
     slopes = np.linalg.norm(weights.T[y][:, None] - weights.T[None], ord={"linf": 1, "l2": 2}[norm], axis=2)
     return np.divide(gaps, slopes, out=np.full_like(gaps, np.inf), where=slopes > 0).min(axis=1)
+
+
+@functools.cache
+def two_replicas():
+    """One strategy for the whole process: a second would reuse the keys of the first one's collectives."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
