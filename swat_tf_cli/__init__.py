@@ -6,6 +6,8 @@ Commands import `swat_tf` inside their bodies, so that `--help` doesn't wait for
 import typer
 
 from swat_tf_cli import shell
+from swat_tf_cli.certify import certify
+from swat_tf_cli.evaluate import evaluate
 from swat_tf_cli.serve import serve
 from swat_tf_cli.train import train
 
@@ -15,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, serve):
+for command in (train, evaluate, certify, serve):
     app.command()(shell.reporting_errors(command))
 
 

@@ -1,0 +1,57 @@
+"""`swat-tf certify`: L2 certificates by randomized smoothing."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from swat_tf_cli import gate, measuring, options, subject
+
+
+@measuring.taking_request
+def certify(
+    request: measuring.Request,
+    sigma: Annotated[str, typer.Option(help="The noise's standard deviation, in the input's units.")],
+    draws: Annotated[int, typer.Option(min=1, help="Noisy copies of each example for its bound.")] = 100_000,
+    selection_draws: Annotated[int, typer.Option(min=1, help="Noisy copies that choose the class.")] = 100,
+    alpha: Annotated[float, typer.Option(help="The chance that any one certificate is wrong.")] = 0.001,
+    fail_under: Annotated[
+        str | None,
+        typer.Option(
+            help=f"Exit with status {gate.FAILED_STATUS} if certified accuracy at --radius is under this "
+            "(0.7 or 70%)."
+        ),
+    ] = None,
+    radius: Annotated[str | None, typer.Option(help="The L2 radius that --fail-under judges.")] = None,
+) -> None:
+    """Certify an L2 radius for each example, for the model's majority vote under Gaussian noise."""
+    if (fail_under is None) != (radius is None):
+        raise ValueError("--fail-under and --radius go together: the gate judges the accuracy at one radius.")
+    least = None if fail_under is None else gate.threshold(fail_under)
+    noise, judged = _number(sigma, "--sigma"), _number(radius or "0", "--radius")
+    measuring.check_outputs(request)
+
+    import swat_tf
+
+    opened = subject.read_data(request, subject.open_model(request))
+    result = opened.measure(
+        swat_tf.certify,
+        "certification",
+        sigma=noise,
+        draws=draws,
+        selection_draws=selection_draws,
+        alpha=alpha,
+    )
+    verdict = None
+    if least is not None:
+        name = f"Certified accuracy at radius {judged:g}"
+        verdict = gate.judge(result, name, result.accuracy_at(judged), least)
+    measuring.finish(request, opened, result, verdict)
+
+
+def _number(text: str, option: str) -> float:
+    value, *others = options.numbers(text, option)
+    if others or value < 0:
+        raise ValueError(f"{option} takes one number that isn't negative, such as 0.25. Received: {text!r}.")
+    return value

@@ -1,0 +1,68 @@
+"""`--fail-under`: whether a result is good enough to release."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+import typer
+
+from swat_tf_cli import shell
+
+if TYPE_CHECKING:
+    from swat_tf.results import Result
+
+FAILED_STATUS = 3
+
+# This one doubts the FGSM figure. Every other warning doubts the robust accuracy itself.
+_HARMLESS_WARNINGS = ("fgsm-gap",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    threshold: float
+    reason: str
+
+    @property
+    def label(self) -> str:
+        return "Passed" if self.passed else "Failed"
+
+    def announce(self) -> None:
+        shell.say(self.label, "bold green" if self.passed else "bold red", self.reason)
+        if not self.passed:
+            raise typer.Exit(FAILED_STATUS)
+
+
+def threshold(text: str) -> float:
+    """A fraction. A bare 1 or 70 is refused, since it may be meant as a percentage or not."""
+    is_percentage = text.strip().endswith("%")
+    try:
+        value = Fraction(text.strip().removesuffix("%")) / (100 if is_percentage else 1)
+    except (ValueError, ZeroDivisionError):
+        value = Fraction(-1)
+    if not (0 <= value < 1 or (value == 1 and is_percentage)):
+        raise ValueError(
+            f"--fail-under takes a fraction below 1, such as 0.7, or a percentage with its sign, such as 70% "
+            f"or 100%. Received: {text!r}."
+        )
+    return float(value)
+
+
+def judge(result: Result, name: str, accuracy: float, least: float, allowed: Collection[str] = ()) -> Verdict:
+    """Passes a complete result whose `accuracy` reaches `least`, and that no warning puts in doubt."""
+    count = result.num_examples
+    figure = f"{name} is {accuracy:.2%} ({round(accuracy * count):,} of {count:,})"
+    goal = f"{100 * least:g}%"
+    doubts = [w.code for w in result.warnings if w.code not in (*_HARMLESS_WARNINGS, *allowed)]
+    if not result.complete:
+        return Verdict(
+            False, least, f"The evaluation is incomplete, so it can't show that {goal} is reached."
+        )
+    if accuracy < least:
+        return Verdict(False, least, f"{figure}, under {goal}.")
+    if doubts:
+        return Verdict(False, least, f"{figure}, but these warnings put it in doubt: {', '.join(doubts)}.")
+    return Verdict(True, least, f"{figure}, which reaches {goal}.")

@@ -1,0 +1,173 @@
+"""What `evaluate` and `certify` share: their options, their checks and their output."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from swat_tf_cli import gate, options, shell
+
+if TYPE_CHECKING:
+    from swat_tf.results import Result
+    from swat_tf_cli.subject import Subject
+
+
+def _panel(title: str) -> Callable[..., Any]:
+    return functools.partial(typer.Option, rich_help_panel=title)
+
+
+_reading, _served, _writing = _panel("Reading the model"), _panel("Served models"), _panel("Output")
+
+# The library's errors name its arguments. Most have an option of the same name, and these don't.
+_OTHER_FLAGS = {
+    "output": "--model-output",
+    "version": "--model-version",
+    "headers": "--header",
+    "ignore_columns": "--ignore-column",
+    "probabilities=False": "--logits",
+}
+
+
+@dataclasses.dataclass(kw_only=True, repr=False)
+class Request:
+    """The options of both commands."""
+
+    model: Annotated[
+        str, typer.Argument(help="An export's folder, a .keras file, or a served model's address.")
+    ]
+    data: options.Data
+    bounds: options.Bounds = None
+    max_examples: options.MaxExamples = None
+    batch_size: options.BatchSize = None
+    seed: options.Seed = 0
+    label_column: options.LabelColumn = None
+    ignore_columns: options.IgnoreColumns = None
+    directory: Annotated[
+        Path | None, typer.Option(help="Keep progress in this folder, so that the same command resumes.")
+    ] = None
+
+    json: options.Json = False
+    output: Annotated[Path | None, _writing(help="Save the result as JSON.")] = None
+    report: Annotated[Path | None, _writing(help="Write a self-contained HTML report.")] = None
+
+    class_names: Annotated[
+        str | None,
+        _reading(help="The classes in the order of the outputs, with commas. Default: as recorded."),
+    ] = None
+    signature: Annotated[str | None, _reading(help="One of a SavedModel's signatures.")] = None
+    model_output: Annotated[str | None, _reading(help="One of several outputs, by name or position.")] = None
+    model_version: Annotated[int | None, _reading(min=0, help="Default: the newest.")] = None
+    probabilities: Annotated[
+        bool | None,
+        _reading("--probabilities/--logits", help="What the scores are. Default: found by trial."),
+    ] = None
+
+    header: Annotated[
+        list[str] | None, _served(help="'Name: value', or @FILE with one a line, for every request.")
+    ] = None
+    query_budget: Annotated[int | None, _served(min=1, help="Send at most this many inputs in all.")] = None
+    request_size: Annotated[int | None, _served(min=1, help="The most inputs in one request.")] = None
+    timeout: Annotated[float | None, _served(help="Seconds to wait for one reply.")] = None
+    retries: Annotated[int | None, _served(min=0, help="Further attempts at a failed request.")] = None
+    ca_file: Annotated[Path | None, _served(help="The certificate to trust, in PEM.")] = None
+    cert_file: Annotated[Path | None, _served(help="The client's own certificate, in PEM.")] = None
+    key_file: Annotated[Path | None, _served(help="The client certificate's private key.")] = None
+
+
+def taking_request(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of `Request` in place of the command's first parameter."""
+    shared = inspect.signature(Request, eval_str=True).parameters
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+    model, data, *others = shared.values()
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (model, data, *own, *others)]
+
+    flags = {each.name: "--" + each.name.replace("_", "-") for each in parameters[1:]} | _OTHER_FLAGS
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        try:
+            command(Request(**{name: values.pop(name) for name in shared}), **values)
+        except ValueError as error:
+            message = re.sub(r"`([\w=]+?)=?`", lambda name: flags.get(name[1], name[0]), str(error))
+            raise ValueError(message) from error
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def check_outputs(request: Request) -> None:
+    """Refuses now what would otherwise fail, or destroy something, after the long work."""
+    taken = {Path(request.model).expanduser().resolve(), Path(request.data).expanduser().resolve()}
+    if request.directory:
+        _check_writable(request.directory.resolve(), "--directory")
+        taken.add(request.directory.resolve())
+    for option, path in (("--output", request.output), ("--report", request.report)):
+        if path is None:
+            continue
+        if path.is_dir():
+            raise ValueError(f"{option} takes a file's name, and {path} is a folder.")
+        if path.resolve() in taken:
+            raise ValueError(f"{option} would overwrite {path}, which this command also uses.")
+        _check_writable(path.resolve().parent, option)
+        taken.add(path.resolve())
+    if request.report:
+        from swat_tf import report
+
+        report.check_installed()
+
+
+def _check_writable(folder: Path, option: str) -> None:
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise ValueError(f"{option} can't be written in {existing}: {error.strerror}.") from None
+
+
+def finish(
+    request: Request,
+    subject: Subject,
+    result: Result,
+    verdict: gate.Verdict | None,
+    *,
+    further: Mapping[str, Result] | None = None,
+    gallery: bool | None = None,
+) -> None:
+    """Prints, then saves, then exits as the gate says. So a failed write doesn't lose the figures."""
+    from swat_tf.formats import atomic, documents
+
+    further = further or {}
+    result.notes += subject.notes
+    document = result.to_dict() | {name: other.to_dict() for name, other in further.items()}
+    if verdict:
+        document["gate"] = dataclasses.asdict(verdict)
+    if request.json:
+        shell.print_json(document)
+        for warning in dict.fromkeys(w for each in (result, *further.values()) for w in each.warnings):
+            shell.say("Warning", "yellow", warning)
+    else:
+        for each in (result, *further.values()):
+            shell.results.print(each, "")
+    if request.output:
+        atomic.write_bytes(request.output, documents.dumps(document))
+    if request.report:
+        from swat_tf import report
+
+        facts = {"Model": subject.model_name, "Data": subject.data_name}
+        if verdict:
+            facts["Release gate"] = f"{verdict.label}: {verdict.reason}"
+        report.write(
+            request.report, result, *further.values(), data=subject.data, gallery=gallery, facts=facts
+        )
+        shell.say("Report", "bold", request.report)
+    if verdict:
+        verdict.announce()
