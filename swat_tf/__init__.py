@@ -5,7 +5,7 @@ import os
 # TensorFlow reads this when it is imported. oneDNN's convolutions are much faster on a CPU.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-from swat_tf import attacks, data, distances, layers, methods, networks, presets, results
+from swat_tf import attacks, data, distances, layers, methods, networks, presets, report, results
 from swat_tf.evaluation import accuracy_curve, certify, evaluate, minimal_distortion
 from swat_tf.results import auac
 from swat_tf.serving import export
@@ -28,5 +28,6 @@ __all__ = [
     "minimal_distortion",
     "networks",
     "presets",
+    "report",
     "results",
 ]

@@ -16,9 +16,6 @@ if TYPE_CHECKING:
 
 FAILED_STATUS = 3
 
-# This one doubts the FGSM figure. Every other warning doubts the robust accuracy itself.
-_HARMLESS_WARNINGS = ("fgsm-gap",)
-
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
@@ -53,10 +50,12 @@ def threshold(text: str) -> float:
 
 def judge(result: Result, name: str, accuracy: float, least: float, allowed: Collection[str] = ()) -> Verdict:
     """Passes a complete result whose `accuracy` reaches `least`, and that no warning puts in doubt."""
+    from swat_tf.report import advice
+
     count = result.num_examples
     figure = f"{name} is {accuracy:.2%} ({round(accuracy * count):,} of {count:,})"
     goal = f"{100 * least:g}%"
-    doubts = [w.code for w in result.warnings if w.code not in (*_HARMLESS_WARNINGS, *allowed)]
+    doubts = [code for code in advice.doubts(result) if code not in allowed]
     if not result.complete:
         return Verdict(
             False, least, f"The evaluation is incomplete, so it can't show that {goal} is reached."

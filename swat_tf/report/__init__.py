@@ -1,0 +1,6 @@
+"""Self-contained HTML reports. They need the extra `report`, whose packages are imported only when used."""
+
+from swat_tf.report.page import check_installed
+from swat_tf.report.robustness import render, write
+
+__all__ = ["check_installed", "render", "write"]

@@ -1,0 +1,45 @@
+"""What the names of attacks and warnings mean, for a reader who doesn't have the manual."""
+
+from __future__ import annotations
+
+import re
+
+from swat_tf.results import Result
+
+_ATTACKS = {
+    "fgsm": "One gradient step. Never enough by itself.",
+    "pgd": "Projected gradient descent.",
+    "apgd-ce": "Auto-PGD on the cross-entropy.",
+    "apgd-t": "Auto-PGD towards the likeliest wrong classes.",
+    "fab-t": "Looks for the nearest decision boundary.",
+    "shrinking-pgd": "Descends inside a budget that shrinks to epsilon.",
+    "square": "Random search, without gradients.",
+    "finite-differences": "Estimates the gradient from queries.",
+    "transfer": "Attacks another model, and tries the result here.",
+    "transfer-t": "The same, towards chosen wrong classes.",
+}
+
+WHAT_TO_DO = {
+    "no-gradients": "Evaluate the model without the step that blocks gradients, and transfer attacks from "
+    "that form. For a served model, evaluate its export.",
+    "zero-gradients": "Take out or smooth what flattens the gradient, let the model return logits, and "
+    "evaluate again.",
+    "black-box-beats-white-box": "Run the standard suite, and transfer attacks from a similar model.",
+    "one-step-beats-many": "Give your own attack more or longer steps, or run the standard suite.",
+    "fgsm-gap": "Quote the robust accuracy. Train with the guarded swat method, or with more attack steps.",
+    "unbounded-accuracy": "Look at the accuracy by class. If the model predicts more than one class, find "
+    "what hides its gradients.",
+    "random-outputs": "Take randomness out of inference. If it is the defence, average more gradient "
+    "samples, or certify the model.",
+    "query-budget": "Run again with a larger budget. With a resume folder, finished work is not repeated.",
+    "low-success-rate": "Run the attack with more steps, and evaluate the model for masked gradients.",
+}
+
+
+def describe_attack(name: str) -> str:
+    return _ATTACKS.get(re.sub(r"-\d+$", "", name), "")
+
+
+def doubts(result: Result) -> list[str]:
+    """The warnings that put the result's own figure in doubt. `fgsm-gap` doubts only the FGSM figure."""
+    return [warning.code for warning in result.warnings if warning.code != "fgsm-gap"]

@@ -1,0 +1,60 @@
+"""Fills a template. Every page extends `base.html`, and `parts.html` has the macros that pages share."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+from swat_tf import extras
+from swat_tf.results import interval
+
+
+def check_installed() -> None:
+    """Raises, with the install command, if a report couldn't be written. Call it before long work."""
+    with extras.needs("report"):
+        for name in ("jinja2", "matplotlib", "sklearn"):
+            importlib.import_module(name)
+
+
+def render(template: str, **context: Any) -> str:
+    """One page. `base.html` takes `title`, and optionally `facts`: labels and values for under the title."""
+    check_installed()
+    return _environment().get_template(template).render({"facts": {}, **context})
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could hide or reorder text, and which SVG forbids."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def percent(fraction: float) -> str:
+    """To one decimal, but never rounded up to 100%. NaN is a dash."""
+    if fraction != fraction:
+        return "—"
+    return f"{min(fraction, 0.999) if fraction < 1 else fraction:.1%}"
+
+
+def number(value: float) -> str:
+    return "—" if value != value else f"{value:.4g}"
+
+
+@functools.cache
+def _environment() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("swat_tf.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda v: printable(v) if isinstance(v, str) and not hasattr(v, "__html__") else v,
+    )
+    environment.filters.update(
+        percent=percent,
+        number=number,
+        thousands="{:,}".format,
+        interval=lambda accuracy, count: " to ".join(map(percent, interval(accuracy, count))),
+    )
+    return environment
