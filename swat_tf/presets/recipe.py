@@ -103,7 +103,8 @@ class Preset:
 
     def build_optimizer(self, examples: int) -> keras.optimizers.Optimizer:
         """The optimizer, scheduled for `epochs` passes over this many training examples."""
-        return self.optimizer.build(steps=self.epochs * -(-examples // self.batch_size))
+        updates_per_batch = self.build_method().replays or 1
+        return self.optimizer.build(steps=self.epochs * -(-examples // self.batch_size) * updates_per_batch)
 
     def build_model(
         self, data: Data, classifier: keras.Model | None = None, *, seed: int | None = None, **options: Any
