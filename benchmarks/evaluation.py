@@ -9,6 +9,7 @@ Models are `.keras` files of `swat_tf.networks.small_cnn`. Our times include tra
 import argparse
 import functools
 import json
+import resource
 import statistics
 import subprocess
 import tempfile
@@ -90,7 +91,7 @@ def patience(bench):
     """What giving up on hopeless runs saves and loses."""
 
     def run(give_up, **threat):
-        attacks = [APGD(), APGD(targets=9), ShrinkingPGD(60, targets=4), FAB(), Square()]
+        attacks = [APGD(), APGD(targets=9), ShrinkingPGD(60, targets=9), FAB(), Square()]
         for attack in attacks:
             attack.give_up = give_up
         return bench.ours(swat_tf.evaluate, bench.x, bench.y, attacks=attacks, **threat)
@@ -155,10 +156,45 @@ def certify(bench, count=16, draws=100_000):
     bench.compare(f"{count} images, {draws:,} draws", sides)
 
 
+def masking(bench):
+    """How much a model gains under `standard` by hiding its gradients."""
+    fronts = {
+        "plain": tf.identity,
+        "rounding": lambda x: tf.round(255 * x) / 255,
+        "stop_gradient": tf.stop_gradient,
+    }
+    for norm in bench.options.norms:
+        for name, front in fronts.items():
+            model = keras.Sequential(
+                [keras.Input(bench.x.shape[1:]), keras.layers.Lambda(front), bench.model]
+            )
+            result = swat_tf.evaluate(model, bench.x, bench.y, epsilon=EPSILONS[norm], norm=norm)
+            codes = [warning.code for warning in result.warnings]
+            print(f"{bench.path.stem}: {norm} {name}: {result.robust_accuracy:.1%} {codes}", flush=True)
+
+
+def memory(bench):
+    """Peak memory over 30 epsilons, and then over ever more examples from a dataset."""
+
+    def report(label):
+        print(f"{label}: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB", flush=True)
+
+    for number in range(1, 31):
+        swat_tf.evaluate(bench.model, bench.x, bench.y, epsilon=0.005 * number, attacks="quick")
+        if number == 1 or number % 10 == 0:
+            report(f"after {number} epsilons")
+    for count in (2000, 20_000):
+        dataset = tf.data.Dataset.from_tensor_slices((bench.x, bench.y)).repeat().take(count).batch(100)
+        swat_tf.evaluate(bench.model, dataset, epsilon=0.1, attacks=[PGD(5)], keep_examples=False)
+        report(f"after {count:,} examples")
+
+
 def main():
-    jobs = {job.__name__: job for job in (suites, patience, curve, distortion, certify)}
+    jobs = {job.__name__: job for job in (memory, suites, curve, distortion, certify, patience, masking)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("job", choices=[*jobs, "all"])
+    parser.add_argument(
+        "job", choices=[*jobs, "speed"], help="speed is suites, curve, distortion and certify"
+    )
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--data", default="fashion-mnist-sample", help="as for swat_tf.data.load")
     parser.add_argument("--peer-python", required=True, help="the Python that has requirements.txt installed")
@@ -171,7 +207,7 @@ def main():
     rows = slice(options.skip, options.skip + options.examples)
     x, y = (values[rows] for values in data.load(options.data, test_only=True).evaluation)
     for path in options.models:
-        for job in jobs.values() if options.job == "all" else [jobs[options.job]]:
+        for job in (suites, curve, distortion, certify) if options.job == "speed" else [jobs[options.job]]:
             job(Bench(path, x, y, options))
 
 

@@ -34,7 +34,8 @@ class Graphs:
         self._traced[key] = graph
         if len(self._traced) > _MOST_GRAPHS:
             del self._traced[next(iter(self._traced))]
-        return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
+        with self.classifier.errors():
+            return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         """Asks the model. What is not a number is an error, never an answer."""

@@ -132,8 +132,7 @@ class Job:
         shared = (np.array([self.seed, stream_number], "int32"), *threat.arrays())
 
         def compute(x: np.ndarray, labels: np.ndarray) -> Arrays:
-            with graphs.classifier.errors():
-                candidates = graphs.run((mode, owner), perturb, (x, labels), *shared)
+            candidates = graphs.run((mode, owner), perturb, (x, labels), *shared)
             if candidates.shape != x.shape or not np.isfinite(candidates).all():
                 raise ValueError(f"{type(attack).__name__} must return one finite input for each example.")
             candidates = threat.confine(x, candidates)

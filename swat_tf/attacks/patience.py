@@ -28,4 +28,6 @@ def progress(state: State, logits: tf.Tensor, labels: tf.Tensor, *, targeted: bo
 
 
 def is_behind(progress: tf.Tensor, step: tf.Tensor, limits: Limits) -> tf.Tensor:
-    return progress < tf.reduce_max(tf.where(step >= list(limits), list(limits.values()), 0.0))
+    least = tf.reduce_max(tf.where(step >= list(limits), list(limits.values()), 0.0))
+    # Scores that have barely moved may be saturated, and then say nothing about how near the boundary is.
+    return (progress < least) & (progress > 0.02)

@@ -15,13 +15,14 @@ from swat_tf.attacks.descent import advance
 from swat_tf.attacks.search import Best, State, Visit, best_of_runs, search
 from swat_tf.attacks.task import Task
 
-_FIRST_RADIUS = 2.0
+# In epsilons. An L2 budget spread over many features barely moves any, so it must start further out.
+_FIRST_RADIUS = {"linf": 2.0, "l2": 8.0}
 _SHRINKING_SHARE = 0.6
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
 class ShrinkingPGD(Attack):
-    """Targeted PGD in a ball that shrinks from two epsilons to one, with a cosine step size.
+    """Targeted PGD from a random point in a larger ball, which shrinks to the budget as the steps shorten.
 
     Adversarial training can leave the loss flat around an example and steep just beyond epsilon. Like FAB,
     this finds a mistake outside and carries it in, but it takes fewer and cheaper steps.
@@ -49,18 +50,23 @@ class ShrinkingPGD(Attack):
         return best_of_runs(task, self._run, 1, self.targets)
 
     def _run(self, task: Task, aim: State) -> Best:
-        state = {**aim, "x": task.ball.center, "progress": tf.zeros_like(aim["clean"])}
+        start = self._widened(task, tf.constant(0.0)).random_start()
+        state = {**aim, "x": start, "progress": tf.zeros_like(aim["clean"])}
         return search(task, self._step, state, self.steps + 1)
 
     def _step(self, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
-        def radius(step: tf.Tensor) -> tf.Tensor:
-            return 1 + (_FIRST_RADIUS - 1) * tf.nn.relu(1 - step / (_SHRINKING_SHARE * self.steps))
-
         step = tf.cast(number, tf.float32)
-        wider = dataclasses.replace(task, ball=task.ball.scaled(radius(step + 1)))
+        wider = self._widened(task, step + 1)
         step_size = 0.05 + 0.95 * (1 + tf.cos(math.pi * step / self.steps)) / 2
         logits, moved = advance(wider, state["x"], step_size, objectives.toward(state["target"]))
         progress = patience.progress(state, logits, task.labels, targeted=True)
         hopeless = patience.is_behind(progress, number, patience.SHRINKING) if self.give_up else None
-        visit = Visit(state["x"], logits, counts=radius(step) <= 1, hopeless=hopeless)
+        visit = Visit(state["x"], logits, counts=self._shrinking_left(step) == 0, hopeless=hopeless)
         return visit, {**state, "x": moved, "progress": progress}
+
+    def _shrinking_left(self, step: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(1 - step / (_SHRINKING_SHARE * self.steps))
+
+    def _widened(self, task: Task, step: tf.Tensor) -> Task:
+        radius = _FIRST_RADIUS[task.ball.norm] ** self._shrinking_left(step)
+        return dataclasses.replace(task, ball=task.ball.scaled(radius))

@@ -69,8 +69,7 @@ class Square(Attack):
             # Accepting a tie lets the search drift across a plateau.
             keep = value >= state["value"]
             progress = patience.progress(state, logits, task.labels)
-            # Scores that have never moved say nothing about how near the boundary is.
-            behind = patience.is_behind(progress, number, patience.SQUARE) & (progress > 1e-3)
+            behind = patience.is_behind(progress, number, patience.SQUARE)
             changes = {"x": choose(keep, x, state["x"]), "value": tf.maximum(value, state["value"])}
             visit = Visit(x, logits, hopeless=behind if self.give_up else None)
             return visit, {**state, **changes, "progress": progress}
@@ -91,10 +90,10 @@ class _Windows:
         sizes = np.stack([heights, np.clip(np.round(areas / heights), 1, width)], axis=1).astype("float32")
         draws = tf.random.stateless_uniform([queries, 2, 2], seeds.fold(seed, 0))
         self.sizes = tf.constant(sizes)
-        self.corners = tf.floor(draws * (np.float32([height, width]) - sizes + 1)[:, None])
+        self.corners = tf.floor(draws * (np.array([height, width], "float32") - sizes + 1)[:, None])
         self.signs = self.random_signs([queries, channels], 1)
-        self.rows, self.columns = np.ogrid[:height, :width, :1][0:2]
-        self.rows, self.columns = np.float32(self.rows), np.float32(self.columns)
+        self.rows = np.arange(height, dtype="float32")[:, None, None]
+        self.columns = np.arange(width, dtype="float32")[None, :, None]
 
     def random_signs(self, shape: list[int], stream: int) -> tf.Tensor:
         return tf.where(tf.random.stateless_uniform(shape, seeds.fold(self.seed, stream)) < 0.5, -1.0, 1.0)

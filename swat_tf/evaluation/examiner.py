@@ -50,7 +50,7 @@ class Verdict:
 
     @property
     def standing(self) -> np.ndarray:
-        return ~self.broken.any(axis=0)
+        return self.broken.sum(axis=0) == 0
 
 
 class Examiner:
@@ -128,15 +128,15 @@ class Examiner:
         room = _PROBE_SIZE - len(self._survivors.x)
         self._survivors = Chunk.join([self._survivors, chunk.rows(np.flatnonzero(robust)[:room])])
 
-    def compare_attacks(self, verdict: Verdict, own_accuracies: bool) -> None:
-        """Adds what the attacks' successes say about each other."""
+    def compare_attacks(self, verdict: Verdict) -> None:
+        """Adds what the attacks' successes say about each other. The verdict must have `own_accuracies`."""
         stages, many = self.plan.stages, self.plan.first_multi_step()
         counts = {}
         if many is not None:
             white_box = verdict.broken[[stage.is_white_box for stage in stages]].any(axis=0)
             counts["broken_without_gradients"] = ~verdict.standing & ~white_box
         one = next((i for i, stage in enumerate(stages) if isinstance(stage.attack, FGSM)), None)
-        if own_accuracies and one is not None and many is not None:
+        if one is not None and many is not None:
             counts |= {"after_one_step": ~verdict.broken[one], "after_many_steps": ~verdict.broken[many]}
         for name, examples in counts.items():
             setattr(self.evidence, name, (getattr(self.evidence, name) or 0) + int(examples.sum()))

@@ -49,7 +49,7 @@ def _quick() -> list[Stage]:
         Stage(FGSM(), "all"),
         Stage(APGD(100, give_up=True), "all"),
         Stage(APGD(60, targets=9, give_up=True)),
-        Stage(ShrinkingPGD(30, targets=2, give_up=True)),
+        Stage(ShrinkingPGD(30, targets=3, give_up=True)),
     ]
 
 
@@ -58,7 +58,7 @@ def _standard() -> list[Stage]:
         Stage(FGSM(), "all"),
         Stage(APGD(100), "all"),
         Stage(APGD(100, targets=9, give_up=True)),
-        Stage(ShrinkingPGD(60, targets=4, give_up=True)),
+        Stage(ShrinkingPGD(60, targets=9, give_up=True)),
         Stage(FAB(100, targets=9, give_up=True)),
         Stage(Square(5000, give_up=True)),
     ]
@@ -75,7 +75,7 @@ def requested(attacks: Attacks) -> Plan:
                 f"`attacks` must be 'standard', 'quick' or a list of attacks. Received: {attacks!r}."
             )
         return Plan(attacks, tuple(SUITES[attacks]()), ())
-    chosen = list(attacks) if isinstance(attacks, Sequence) else [attacks]
+    chosen: list[Any] = list(attacks) if isinstance(attacks, Sequence) else [attacks]
     if not chosen or not all(isinstance(attack, Attack) for attack in chosen):
         raise ValueError(
             f"`attacks` must list attacks, such as [swat_tf.attacks.PGD()]. Received: {attacks!r}."

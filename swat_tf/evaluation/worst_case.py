@@ -110,7 +110,7 @@ class _Tally:
         self._count(verdict)
         if verdict.is_finished:
             examiner.record(len(chunk.x), targets, blind, verdict.standing)
-            examiner.compare_attacks(verdict, own_accuracies=True)
+            examiner.compare_attacks(verdict)
         if keep:
             inputs = chunk.x.copy()
             inputs[correct] = verdict.x

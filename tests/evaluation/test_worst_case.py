@@ -76,6 +76,14 @@ def test_a_budget_per_feature_gives_the_closed_form(norm):
     assert np.array_equal(result.adversarial_examples[:, ::3], X[:, ::3])
 
 
+def test_saturated_scores_are_not_taken_for_hopeless():
+    def percentages(x):
+        return 100 * tf.nn.softmax(20 * (x @ WEIGHTS + BIASES)) - 1
+
+    result = swat_tf.evaluate(percentages, X, Y, epsilon=0.02, attacks="quick")
+    assert np.array_equal(result.robust, distance_to_boundary(WEIGHTS, BIASES, X, Y) > 0.02)
+
+
 def test_results_do_not_depend_on_batching():
     def run(*data, **options):
         return swat_tf.evaluate(
