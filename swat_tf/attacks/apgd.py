@@ -89,7 +89,9 @@ class APGD(Attack):
         stepped = ball.project(start + per_example(new["step_size"], x) * direction)
         weight = tf.where(number > 0, 0.75, 1.0)
         moved = start + weight * (stepped - start) + (1 - weight) * (start - state["previous_x"])
-        hopeless = patience.is_behind(new["progress"], number, patience.APGD) if self.give_up else None
+        # The margin toward a distant class often stays still on any robust model.
+        behind = patience.is_behind(new["progress"], number, patience.APGD, even_if_still=bool(self.targets))
+        hopeless = behind if self.give_up else None
         return Visit(x, logits, hopeless=hopeless), {**new, "x": ball.project(moved), "previous_x": start}
 
 

@@ -27,7 +27,9 @@ def progress(state: State, logits: tf.Tensor, labels: tf.Tensor, *, targeted: bo
     return tf.maximum(state["progress"], 1.0 - tf.math.divide_no_nan(margin, state["clean"]))
 
 
-def is_behind(progress: tf.Tensor, step: tf.Tensor, limits: Limits) -> tf.Tensor:
-    least = tf.reduce_max(tf.where(step >= list(limits), list(limits.values()), 0.0))
-    # Scores that have barely moved may be saturated, and then say nothing about how near the boundary is.
-    return (progress < least) & (progress > 0.02)
+def is_behind(
+    progress: tf.Tensor, step: tf.Tensor, limits: Limits, *, even_if_still: bool = False
+) -> tf.Tensor:
+    """Scores that have barely moved may be saturated, and so don't count as behind unless `even_if_still`."""
+    behind = progress < tf.reduce_max(tf.where(step >= list(limits), list(limits.values()), 0.0))
+    return behind if even_if_still else behind & (progress > 0.02)
