@@ -5,11 +5,13 @@ import os
 # TensorFlow reads this when it is imported. oneDNN's convolutions are much faster on a CPU.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-from swat_tf import attacks, data, distances, layers, methods, networks, presets, report, results
+from swat_tf import attacks, data, distances, layers, methods, networks, presets, report, results, tuning
+from swat_tf.comparison import compare
 from swat_tf.evaluation import accuracy_curve, certify, evaluate, minimal_distortion
 from swat_tf.results import auac
 from swat_tf.serving import export
 from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged
+from swat_tf.tuning import tune
 
 __all__ = [
     "AdversarialModel",
@@ -19,6 +21,7 @@ __all__ = [
     "attacks",
     "auac",
     "certify",
+    "compare",
     "data",
     "distances",
     "evaluate",
@@ -30,4 +33,6 @@ __all__ = [
     "presets",
     "report",
     "results",
+    "tune",
+    "tuning",
 ]

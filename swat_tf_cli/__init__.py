@@ -7,9 +7,11 @@ import typer
 
 from swat_tf_cli import shell
 from swat_tf_cli.certify import certify
+from swat_tf_cli.compare import compare
 from swat_tf_cli.evaluate import evaluate
 from swat_tf_cli.serve import serve
 from swat_tf_cli.train import train
+from swat_tf_cli.tune import tune
 
 app = typer.Typer(
     help="Make a Keras classifier robust to adversarial examples, and measure how robust it is.",
@@ -17,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, evaluate, certify, serve):
+for command in (train, evaluate, certify, tune, compare, serve):
     app.command()(shell.reporting_errors(command))
 
 

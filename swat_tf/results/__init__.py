@@ -2,18 +2,22 @@
 
 from swat_tf.results.base import Result, ResultWarning, interval, load
 from swat_tf.results.certification import Certification
+from swat_tf.results.comparison import Comparison
 from swat_tf.results.curve import Curve, auac
 from swat_tf.results.distortion import Distortion
 from swat_tf.results.evaluation import Evaluation, Gallery
+from swat_tf.results.search import SearchResult
 
 __all__ = [
     "Certification",
+    "Comparison",
     "Curve",
     "Distortion",
     "Evaluation",
     "Gallery",
     "Result",
     "ResultWarning",
+    "SearchResult",
     "auac",
     "interval",
     "load",

@@ -1,0 +1,53 @@
+"""What searches and comparisons need to run unattended: a folder of their own, and lines about each run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from swat_tf.formats import resume
+from swat_tf.results import display
+
+Progress = Callable[[float, float | None, str], None]
+
+
+@contextlib.contextmanager
+def claimed(
+    folder: Path, kind: str, identity: dict[str, Any], writes: Sequence[str], user: str, **defaults: Any
+) -> Iterator[dict[str, Any]]:
+    """`resume.open_folder`, but refuses to overwrite others' files, or to let `user` in twice at once."""
+    taken = [name for name in writes if (folder / name).exists()]
+    if taken and not (folder / resume.MANIFEST).exists():
+        raise ValueError(f"{folder} holds other work ({', '.join(taken)}). Give a new folder.")
+    chosen = resume.open_folder(folder, kind, identity, defaults)
+    try:
+        lock = filelock.FileLock(folder / f".{user}.lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise ValueError(f"Another process is running the {kind} in {folder}. Wait for it to end.") from None
+    with lock:
+        yield chosen
+
+
+def describe_failure(error: Exception) -> str:
+    """One line with no absolute paths, since it goes into results and reports."""
+    message = re.sub(r"\x1b\[\d+m|(?<![\w.)<])(?:[A-Z]:)?(?:[/\\][\w.@+-]+)+[/\\]", "", str(error))
+    return textwrap.shorten(f"{type(error).__name__}: {message}", 400, placeholder="...")
+
+
+def announce(line: object) -> None:
+    print(*display.to_text([str(line)]).splitlines(), file=sys.stderr, flush=True)
+
+
+def as_folder(directory: str | os.PathLike[str]) -> Path:
+    folder = Path(directory).expanduser()
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file. Give a folder.")
+    return folder

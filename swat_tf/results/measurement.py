@@ -1,0 +1,78 @@
+"""The figures that searches and comparisons keep of each trained model, and how their tables are shown."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import TYPE_CHECKING, Any, Self
+
+from swat_tf.formats import atomic
+from swat_tf.results import display
+from swat_tf.results.base import ResultWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FIGURES = ("clean_accuracy", "fgsm_accuracy", "robust_accuracy", "auac")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One model under attack. Accuracies are fractions.
+
+    Attributes:
+        accuracies: The curve, if one was measured.
+        predicts_one_class: Every example got the same answer, though the labels differ.
+    """
+
+    clean_accuracy: float
+    fgsm_accuracy: float | None
+    robust_accuracy: float
+    auac: float | None = None
+    accuracies: list[float] | None = None
+    predicts_one_class: bool = False
+    warnings: list[ResultWarning] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(**stored | {"warnings": [ResultWarning(**warning) for warning in stored["warnings"]]})
+
+
+def columns(measurement: Measurement | None) -> dict[str, Any]:
+    """A table's cells, with NaN for what was not measured."""
+    figures = {name: getattr(measurement, name, None) for name in FIGURES}
+    codes = ", ".join(warning.code for warning in measurement.warnings) if measurement else ""
+    return {name: float("nan") if value is None else value for name, value in figures.items()} | {
+        "warnings": codes
+    }
+
+
+def percent(value: float | None) -> str:
+    return "" if value is None or value != value else f"{value:.1%}"
+
+
+def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Writes atomically, with an apostrophe before any text that a spreadsheet would run as a formula."""
+
+    def inert(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_formula else cell
+
+    text = table.reset_index().map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+    atomic.write_bytes(path, text.encode())
+
+
+class Displayed:
+    """Shows `blocks()` in a terminal or a notebook."""
+
+    def blocks(self) -> list[display.Block]:
+        raise NotImplementedError
+
+    def __rich__(self) -> Any:
+        return display.to_rich(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return display.to_html(self.blocks())
+
+    def __repr__(self) -> str:
+        return display.to_text(self.blocks())

@@ -1,0 +1,75 @@
+"""The layout of a search's folder."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from swat_tf.formats import documents, exports
+from swat_tf.results.measurement import write_csv
+from swat_tf.results.search import SearchResult, Trial
+
+TRIALS, BEST, RESULT_FILE, TABLE_FILE, REPORT_FILE = (
+    "trials",
+    "best",
+    "search.json",
+    "trials.csv",
+    "report.html",
+)
+CONTENTS = (TRIALS, BEST, RESULT_FILE, TABLE_FILE, REPORT_FILE)
+_KIND = "search trial"
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchFolder:
+    path: Path
+
+    @property
+    def oracle(self) -> Path:
+        return self.path / TRIALS / "oracle.json"
+
+    def checkpoint(self, number: int) -> Path:
+        return self._of(number) / "checkpoint.weights.h5"
+
+    def training(self, number: int) -> Path:
+        """Where an unfinished trial keeps its last epoch."""
+        return self._of(number) / "training"
+
+    def trial(self, number: int) -> Trial | None:
+        path = self._of(number) / "trial.json"
+        return Trial.from_dict(documents.read(path, _KIND)) if path.exists() else None
+
+    def trials(self) -> list[Trial]:
+        numbers = sorted(int(path.parent.name) for path in self.path.glob(f"{TRIALS}/[0-9]*/trial.json"))
+        return [trial for trial in map(self.trial, numbers) if trial]
+
+    def finish(self, trial: Trial) -> None:
+        documents.write(self._of(trial.number) / "trial.json", _KIND, dataclasses.asdict(trial))
+
+    def has_finished(self, max_trials: int | None) -> bool:
+        """Whether a search of this length has run to its end here."""
+        path = self.path / RESULT_FILE
+        if not path.exists():
+            return False
+        result = SearchResult.load(path)
+        return result.max_trials == max_trials and result.records == self.trials()
+
+    def summarize(self, result: SearchResult) -> None:
+        result.save(self.path / RESULT_FILE)
+        write_csv(result.trials, self.path / TABLE_FILE)
+
+    def export_with(self, details: dict[str, Any], gradients: bool) -> Path | None:
+        """The newest export, if it was made with these arguments, which name its trial."""
+        versions = exports.versions(self.path / BEST) if (self.path / BEST).exists() else {}
+        if not versions:
+            return None
+        newest = versions[max(versions)]
+        stored = documents.read(newest / exports.METADATA_FILE, exports.KIND)
+        same = documents.dumps({name: stored["details"].get(name) for name in details}) == documents.dumps(
+            details
+        )
+        return newest if same and stored["gradients"] == gradients else None
+
+    def _of(self, number: int) -> Path:
+        return self.path / TRIALS / str(number)

@@ -1,0 +1,142 @@
+"""The search space and the scoring of `swat_tf.tune`, for any stock Keras Tuner tuner."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import keras_tuner
+import tensorflow as tf
+
+from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.data import hold_out
+from swat_tf.examples import as_inputs, as_labels
+from swat_tf.experiment import Experiment, as_pair
+from swat_tf.results.measurement import FIGURES
+from swat_tf.results.search import ONE_CLASS, SUSPECT
+from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged
+from swat_tf.tuning.judge import Judge
+from swat_tf.tuning.space import Ranges, Space
+
+SCORE = "score"
+
+
+class SWATHyperModel(keras_tuner.HyperModel):
+    """Varies lambda, the training epsilon and the learning rate, and scores every trial at your epsilon.
+
+    ```python
+    hypermodel = swat_tf.tuning.SWATHyperModel(build_classifier, epsilon=0.1)
+    tuner = keras_tuner.RandomSearch(hypermodel, objective=hypermodel.objective, max_trials=12)
+    tuner.search(x, y, epochs=5, validation_data=(x_val, y_val))
+    ```
+
+    A trial reports `score`, `val_accuracy`, `val_fgsm_accuracy`, `val_robust_accuracy` and, if that is the
+    objective, `val_auac`. One that diverges, collapses, masks its gradients or predicts one class fails.
+
+    Args:
+        objective, min_clean_accuracy, attacks, epsilons, space, seed: As for `swat_tf.tune`.
+        **options: See `Experiment`. Under Hyperband, give its `max_epochs` as `epochs`, so that a trial
+            follows one schedule through all its rounds.
+    """
+
+    def __init__(
+        self,
+        build_classifier: Callable[..., keras.Model],
+        epsilon: Any = None,
+        *,
+        objective: str = "robust_accuracy",
+        min_clean_accuracy: float | None = None,
+        attacks: str = "quick",
+        epsilons: Sequence[float] | None = None,
+        space: Ranges | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self.experiment = Experiment(build_classifier, epsilon, **options)
+        self.space = Space(self.experiment, space)
+        self.judge = Judge(self.experiment, objective, min_clean_accuracy, attacks, epsilons)
+        self.objective = keras_tuner.Objective(SCORE, "max")
+        self.seed = seed
+        self.example_shape: tuple[int, ...] | None = None
+        self.longest_run = self.experiment.preset.epochs if options.keys() & {"epochs", "preset"} else 0
+
+    def build(self, hp: keras_tuner.HyperParameters) -> AdversarialModel:
+        with self.experiment.scope():
+            classifier = self.experiment.classifier(self.seed, hp)
+            self.space.declare(hp)
+            preset = self.space.preset_for(hp.values)
+            model = self.experiment.wrap(classifier, preset, self.seed)
+            model.compile(optimizer=preset.build_optimizer(1))
+            # Hyperband loads a checkpoint next, and an optimizer that isn't built would drop its state.
+            shape = self.example_shape or ("tuner/trial_id" in hp.values and declared_input_shape(classifier))
+            if shape:
+                model.build((None, *shape))
+                model.optimizer.build(model.trainable_variables)
+        return model
+
+    def fit(
+        self,
+        hp: keras_tuner.HyperParameters,
+        model: AdversarialModel,
+        x: Any,
+        y: Any = None,
+        *,
+        validation_data: Any = None,
+        validation_split: float = 0.2,
+        **options: Any,
+    ) -> dict[str, float]:
+        """Trains to the last epoch and then attacks. Callbacks see no validation figures on the way."""
+        try:
+            if validation_data is None:
+                (x, y), validation_data = self._hold_out(model, x, y, validation_split)
+            held_out = as_pair("validation_data", validation_data)
+            self.train(hp, model, x, y, **options)
+        except TrainingDiverged as error:
+            raise keras_tuner.errors.FailedTrialError(str(error)) from error
+        except ValueError as error:  # Bad data is the same in every trial.
+            raise keras_tuner.errors.FatalValueError(str(error)) from error
+        status, _, found, reason = self.judge(model, held_out)
+        if status in (SUSPECT, ONE_CLASS):
+            raise keras_tuner.errors.FailedTrialError(reason)
+        figures = {f"val_{name.removeprefix('clean_')}": getattr(found, name) for name in FIGURES}
+        measured = {name: value for name, value in figures.items() if value is not None}
+        return {SCORE: self.judge.guidance(status, found), **measured}
+
+    def train(
+        self, hp: keras_tuner.HyperParameters, model: AdversarialModel, x: Any, y: Any, **options: Any
+    ) -> None:
+        """`model.fit`, with the learning rate's schedule and the warm-up laid over the whole run."""
+        epochs = options.setdefault("epochs", self.experiment.preset.epochs)
+        is_round = "tuner/epochs" in hp.values
+        preset = self.space.preset_for(hp.values).replace(
+            epochs=max(epochs, self.longest_run) if is_round else epochs, batch_size=options.get("batch_size")
+        )
+        is_dataset = isinstance(x, tf.data.Dataset)
+        steps = options.get("steps_per_epoch") or (
+            _batches(x) if is_dataset else -(-len(x) // preset.batch_size)
+        )
+        schedule = preset.build_optimizer(steps * preset.batch_size).get_config()["learning_rate"]
+        model.optimizer.learning_rate = keras.optimizers.schedules.deserialize(schedule)
+        model.progress.plan_warmup(model.method.warmup, preset.epochs, steps)
+        with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # The judge asks the guard.
+            if is_round:
+                warnings.filterwarnings("ignore", "Training ended before epsilon had warmed up")
+            preset.fit(model, x, y, **({"batch_size": None} if is_dataset else {}) | options)
+        self.example_shape = model.example_shape
+
+    def _hold_out(self, model: AdversarialModel, x: Any, y: Any, fraction: float) -> Any:
+        if isinstance(x, tf.data.Dataset):
+            raise ValueError("With a dataset, give `validation_data` too.")
+        x = as_inputs(x)
+        model.build((None, *x.shape[1:]))
+        labels = as_labels(y, len(x), model.network.num_classes, model.class_names)
+        return hold_out((x, labels), fraction, seed=self.seed)
+
+
+def _batches(dataset: tf.data.Dataset) -> int:
+    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("The dataset is endless. Give `steps_per_epoch`, or drop `repeat()`.")
+    return max(int(dataset.cardinality()), 0) or sum(1 for _ in dataset)

@@ -1,0 +1,74 @@
+"""Scores a trained trial, and decides whether its score can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from swat_tf.arguments import positive_number
+from swat_tf.evaluation.suites import SUITES
+from swat_tf.experiment import Experiment
+from swat_tf.results.measurement import Measurement
+from swat_tf.results.search import BELOW_FLOOR, COMPLETED, OBJECTIVES, ONE_CLASS, SUSPECT
+from swat_tf.training import AdversarialModel
+
+_AUAC_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0)
+# Every other warning says that the model defeats attacks by means other than being robust.
+_HARMLESS = {"random-outputs"}
+
+
+class Verdict(NamedTuple):
+    status: str
+    score: float
+    measurement: Measurement
+    reason: str = ""
+
+
+class Judge:
+    def __init__(
+        self,
+        experiment: Experiment,
+        objective: str,
+        min_clean_accuracy: float | None,
+        attacks: str,
+        epsilons: Sequence[float] | None,
+    ) -> None:
+        if objective not in OBJECTIVES:
+            raise ValueError(f"`objective` must be 'robust_accuracy' or 'auac'. Received: {objective!r}.")
+        if not isinstance(attacks, str) or attacks not in SUITES:
+            raise ValueError(
+                "`attacks` must be 'quick' or 'standard': under anything weaker, the trial that best defeats "
+                f"the attack would win. Received: {attacks!r}."
+            )
+        if epsilons is not None and objective != "auac":
+            raise ValueError("`epsilons` are the budgets behind AUAC, so they need the objective 'auac'.")
+        self.floor = positive_number("min_clean_accuracy", min_clean_accuracy or 0.0, or_zero=True)
+        if self.floor > 1:
+            raise ValueError(f"`min_clean_accuracy` is a fraction, such as 0.85. Received: {self.floor:g}.")
+        self.objective, self.attacks = objective, attacks
+        self.epsilons = experiment.grid(epsilons, _AUAC_MULTIPLES) if objective == "auac" else None
+        self._experiment = experiment
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        names = ("objective", "attacks", "epsilons")
+        return {name: getattr(self, name) for name in names} | {"min_clean_accuracy": self.floor or None}
+
+    def __call__(self, model: AdversarialModel, held_out: tuple[Any, Any]) -> Verdict:
+        found = self._experiment.measure(model, held_out, self.attacks, self.epsilons)
+        doubts = [warning.code for warning in found.warnings if warning.code not in _HARMLESS]
+        status, reason = COMPLETED, ""
+        if doubts and not found.predicts_one_class:
+            status, reason = SUSPECT, f"It shows signs of collapse or gradient masking: {', '.join(doubts)}."
+        elif found.clean_accuracy < self.floor:
+            status, reason = BELOW_FLOOR, f"Its clean accuracy is under {self.floor:.1%}."
+        elif found.predicts_one_class:
+            # On unbalanced data this can have the highest robust accuracy of all.
+            status, reason = ONE_CLASS, "It gives every example the same class."
+        return Verdict(status, getattr(found, self.objective), found, reason)
+
+    def guidance(self, status: str, found: Measurement | None) -> float:
+        """What the oracle maximises: the score of a trial that can win, and zero or less for any other."""
+        if found and status == COMPLETED:
+            return getattr(found, self.objective)
+        return (found.clean_accuracy if found and status == BELOW_FLOOR else 0.0) - self.floor

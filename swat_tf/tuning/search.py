@@ -1,0 +1,258 @@
+"""`tune`: from data to an exported winner."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+
+from swat_tf import seeds
+from swat_tf.arguments import whole_number
+from swat_tf.data import Split, hold_out, subsample
+from swat_tf.experiment import as_pair, method_fingerprint
+from swat_tf.formats import documents
+from swat_tf.long_runs import Progress, announce, as_folder, claimed
+from swat_tf.presets import Preset
+from swat_tf.results.search import ONE_CLASS, SearchResult, Trial
+from swat_tf.serving import export
+from swat_tf.training import AdversarialModel
+from swat_tf.tuning.folder import BEST, CONTENTS, SearchFolder
+from swat_tf.tuning.space import Ranges
+
+if TYPE_CHECKING:
+    from swat_tf.tuning.hypermodel import SWATHyperModel
+
+ALGORITHMS = ("bayesian", "hyperband", "random")
+DEFAULT_TRIALS = 12
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class Search(SearchResult):
+    """A `SearchResult` with its winner. A parallel search's workers get no winner: the chief does.
+
+    Attributes:
+        validation_data: The held-out `(x, y)`. Evaluating the winner on them reproduces its score.
+        best_model: The winner. Like its export, it records the epsilon that it was scored at.
+        best_path: The winner's SavedModel.
+        best_preset: The winner's recipe, with its training epsilon, to train again for longer.
+    """
+
+    directory: Path
+    validation_data: Split
+    best_model: AdversarialModel | None = None
+    best_path: Path | None = None
+    best_preset: Preset | None = None
+    hypermodel: SWATHyperModel
+
+    def model(self, trial: int) -> AdversarialModel:
+        """Any trial's trained model. Trial 0 is the default setting."""
+        import keras_tuner
+
+        folder, hp = SearchFolder(self.directory), keras_tuner.HyperParameters()
+        record = folder.trial(trial)
+        if record is None or record.measurement is None:
+            raise ValueError(f"Trial {trial} has no model: it failed, or never ran.")
+        hp.values = dict(record.hyperparameters)
+        model = self.hypermodel.build(hp)
+        model.load_weights(folder.checkpoint(trial))
+        # Whatever defaults to the recorded epsilon must test the user's, not this trial's training epsilon.
+        model.threat = self.threat
+        return model
+
+
+class NoWinner(RuntimeError):
+    """Every trial failed, is suspect, or is under the floor. `search` holds them."""
+
+    def __init__(self, search: Search) -> None:
+        statuses = search.trials["status"].value_counts()
+        counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        super().__init__(
+            f"No trial can win ({counts}). Of the default setting: {search.records[0].reason} "
+            f"The trials are in {search.directory}. Raise `max_trials`, or search anew with other settings."
+        )
+        self.search = search
+
+
+def tune(
+    build_classifier: Callable[..., keras.Model],
+    x: Any,
+    y: Any = None,
+    *,
+    epsilon: Any = None,
+    max_trials: int | None = None,
+    directory: str | os.PathLike[str] | None = None,
+    algorithm: str = "bayesian",
+    objective: str = "robust_accuracy",
+    min_clean_accuracy: float | None = None,
+    attacks: str = "quick",
+    epsilons: Sequence[float] | None = None,
+    space: Ranges | None = None,
+    validation_data: Any = None,
+    validation_split: float = 0.2,
+    max_examples: int | None = 2000,
+    seed: int | None = 0,
+    gradients: bool = False,
+    details: dict[str, Any] | None = None,
+    verbose: bool = True,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Search:
+    """Searches lambda, the training epsilon, the learning rate and whatever `build_classifier` declares.
+
+    The first trial is the default setting. Every trial is attacked at `epsilon` on held-out examples, and
+    the winner is exported. With Keras Tuner's `KERASTUNER_*` variables set, this is a chief or a worker.
+
+    Args:
+        build_classifier: Returns a new Keras classifier. It takes nothing, or Keras Tuner's `hp`.
+        x, y: The examples, or one `tf.data.Dataset` of pairs, which is read into memory once.
+        epsilon: The budget to be robust to, in the units of the input.
+        max_trials: 12 by default; for Hyperband, all its brackets. Raise it to go on with a finished search.
+        directory: Keeps the trials and the export, so that the same call resumes. Else a temporary folder.
+        algorithm: `"bayesian"`, `"hyperband"` or `"random"`.
+        objective: `"robust_accuracy"` or `"auac"`.
+        min_clean_accuracy: A trial under this fraction can't win.
+        attacks: `"quick"` or `"standard"`.
+        epsilons: The budgets behind AUAC. Defaults to five, from 0 to epsilon.
+        space: `(lowest, highest)` or one value, for `"lambda"`, `"training_epsilon"` or `"learning_rate"`.
+        validation_data: The examples to score on. Otherwise `validation_split` of `x` is held out, by class.
+        max_examples: The most examples to hold out and attack. None is no limit.
+        seed: Fixes the split, the proposals and the training. Every trial starts from the same seed.
+        gradients, details: As for `export`.
+        verbose: Print a line for each trial.
+        progress: Called with (trials done, trials in all or None, label).
+        **options: `epochs`, `batch_size`, `learning_rate`, `method`, `preset`, `norm`, `bounds`,
+            `class_names` and `strategy`. See `Experiment`.
+
+    Raises:
+        NoWinner: No trial can be trusted, or none reaches the floor.
+    """
+    import keras_tuner
+
+    from swat_tf.tuning import oracles
+    from swat_tf.tuning.hypermodel import SWATHyperModel
+    from swat_tf.tuning.tuner import Tuner
+
+    if algorithm not in ALGORITHMS:
+        raise ValueError(f"`algorithm` must be one of: {', '.join(ALGORITHMS)}. Received: {algorithm!r}.")
+    if max_trials is not None or algorithm != "hyperband":
+        max_trials = whole_number("max_trials", DEFAULT_TRIALS if max_trials is None else max_trials)
+    max_examples = None if max_examples is None else whole_number("max_examples", max_examples)
+    if not 0 < validation_split < 1:
+        raise ValueError(f"`validation_split` must be between 0 and 1. Received: {validation_split!r}.")
+    role = _parallel_role()
+    if role and (directory is None or seed is None):
+        raise ValueError(
+            "A chief and its workers need a `seed`, and one `directory` that they all can reach."
+        )
+    try:
+        documents.dumps(details)
+    except TypeError as error:
+        raise ValueError(f"`details` must be fit for JSON: {error}") from None
+
+    judging = {"objective": objective, "min_clean_accuracy": min_clean_accuracy, "attacks": attacks}
+    hypermodel = SWATHyperModel(
+        build_classifier, epsilon, epsilons=epsilons, space=space, **judging, **options
+    )
+    experiment, hp = hypermodel.experiment, keras_tuner.HyperParameters()
+    given = [] if validation_data is None else [as_pair("validation_data", validation_data)]
+    splits, identity = experiment.read((x, y), *given)
+    hypermodel.example_shape, hypermodel.longest_run = splits[0][0].shape[1:], experiment.preset.epochs
+    hypermodel.build(hp)
+    identity |= hypermodel.judge.settings | {
+        "method": method_fingerprint(experiment.preset.build_method()),
+        "space": hp.get_config()["space"],
+        "algorithm": algorithm,
+        "validation_split": validation_split,
+        "max_examples": max_examples,
+        "seed": seed,
+    }
+
+    folder = SearchFolder(as_folder(tempfile.mkdtemp(prefix="swat-tf-") if directory is None else directory))
+    is_worker = bool(role) and "chief" not in role
+    user = re.sub(r"\W", "_", role) if is_worker else "search"
+    with claimed(folder.path, "search", identity, CONTENTS, user, seed=seeds.resolve(seed)) as chosen:
+        hypermodel.seed = chosen["seed"]
+        train, held_out, indices = _divide(splits, validation_split, max_examples, hypermodel.seed)
+
+        def on_begin(number: int) -> None:
+            if progress:
+                progress(number, max_trials, f"Trial {number}")
+
+        # A chief with nothing to hand out would wait for a worker, and a late worker for the chief.
+        if not folder.has_finished(max_trials):
+            epochs = experiment.preset.epochs
+            oracle = oracles.make(
+                algorithm, hypermodel.objective, max_trials, epochs, len(hp.space), hypermodel.seed
+            )
+            Tuner(oracle, hypermodel, folder, on_begin, announce if verbose else lambda _: None).run(
+                train, held_out
+            )
+            if not is_worker and len(folder.trials()) < len(oracle.trials):
+                raise ValueError(
+                    f"Some trials are missing from {folder.path}. Workers must write to that folder."
+                )
+        search = Search(
+            threat=experiment.threat,
+            algorithm=algorithm,
+            max_trials=max_trials,
+            seed=hypermodel.seed,
+            training_examples=len(train[1]),
+            held_out_indices=indices.tolist(),
+            records=folder.trials(),
+            directory=folder.path,
+            validation_data=held_out,
+            hypermodel=hypermodel,
+            **hypermodel.judge.settings,
+        )
+        if is_worker:
+            return search
+        folder.summarize(search)
+        if search.best_trial is None:
+            raise NoWinner(search)
+        _crown(search, search.best_trial, gradients, details or {})
+    return search
+
+
+def _parallel_role() -> str:
+    """Keras Tuner's name for this process in a parallel search, and otherwise nothing."""
+    if "KERASTUNER_ORACLE_IP" not in os.environ:
+        return ""
+    for name in ("KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"):
+        if not os.environ.get(name):
+            raise ValueError(f"KERASTUNER_ORACLE_IP is set, so {name} must be too.")
+    return os.environ["KERASTUNER_TUNER_ID"]
+
+
+def _divide(
+    splits: list[Split], fraction: float, most: int | None, seed: int
+) -> tuple[Split, Split, np.ndarray]:
+    """The examples to train on, those to score on, and the latter's positions."""
+    x, y = splits[-1]
+    positions = (np.arange(len(y)), y)
+    if len(splits) == 2:
+        train, held = splits[0], np.sort(subsample(positions, most, seed=seed)[0])
+    else:
+        (rest, _), (held, _) = hold_out(positions, min(fraction, (most or len(y)) / len(y)), seed=seed)
+        train, held = (x[rest], y[rest]), np.sort(held)
+    return train, (x[held], y[held]), held
+
+
+def _crown(search: Search, best: Trial, gradients: bool, details: dict[str, Any]) -> None:
+    if best.status == ONE_CLASS:
+        warnings.warn("The winner gives every example the same class: no trial learnt more.", stacklevel=3)
+    record = {"trial": best.number, "hyperparameters": best.hyperparameters, "score": best.score}
+    record |= search.hypermodel.judge.settings | {"held_out_examples": search.num_examples}
+    details = {**details, "search": record}
+    search.best_model = search.model(best.number)
+    search.best_preset = search.hypermodel.space.preset_for(best.hyperparameters)
+    search.best_path = SearchFolder(search.directory).export_with(details, gradients) or export(
+        search.best_model, search.directory / BEST, gradients=gradients, details=details
+    )

@@ -1,0 +1,97 @@
+"""Runs the trials that the oracle hands out, alone or as one of Keras Tuner's workers."""
+
+from __future__ import annotations
+
+import gc
+import shutil
+import time
+from collections.abc import Callable
+from typing import Any
+
+import keras_tuner
+from keras_tuner.engine.base_tuner import BaseTuner
+
+from swat_tf.data import Split
+from swat_tf.long_runs import describe_failure
+from swat_tf.results.search import FAILED, Trial
+from swat_tf.training import TrainingDiverged
+from swat_tf.tuning.folder import TRIALS, SearchFolder
+from swat_tf.tuning.hypermodel import SWATHyperModel
+
+
+class Tuner(BaseTuner):
+    """A trial's own record is the truth about it. The oracle hears only how promising it was.
+
+    So the oracle sees a failure as a bad score. Told that it failed, the Bayesian oracle would forget the
+    trial and propose it again, and Hyperband would wait for ever to fill its round.
+    """
+
+    def __init__(
+        self,
+        oracle: Any,
+        hypermodel: SWATHyperModel,
+        folder: SearchFolder,
+        on_begin: Callable[[int], None],
+        on_end: Callable[[Trial], None],
+    ) -> None:
+        self._folder, self._on_begin, self._on_end = folder, on_begin, on_end
+        oracle.path = folder.oracle
+        if oracle.path.exists():
+            oracle.reload()
+        super().__init__(oracle, hypermodel, directory=folder.path, project_name=TRIALS)
+
+    def save(self) -> None:
+        """The oracle saves itself, and a tuner has no state."""
+
+    def pre_create_trial(self) -> None:
+        # A worker that Hyperband has no trial for would otherwise ask without a pause.
+        time.sleep(0.02)
+
+    def run(self, train: Split, held_out: Split) -> None:
+        try:
+            self.search(train, held_out)
+        except keras_tuner.errors.FatalError as error:
+            raise error.__cause__ or error from None
+
+    def run_trial(self, trial: Any, train: Split, held_out: Split) -> float:
+        number = int(trial.trial_id)
+        try:
+            record = self._folder.trial(number)
+            if record is None:
+                self._on_begin(number)
+                record = self._attempt(number, trial.hyperparameters, train, held_out)
+                self._folder.finish(record)
+                self._on_end(record)
+            shutil.rmtree(self._folder.training(number), ignore_errors=True)
+        except Exception as error:
+            raise keras_tuner.errors.FatalError from error
+        gc.collect()
+        return self.hypermodel.judge.guidance(record.status, record.measurement)
+
+    def _attempt(self, number: int, hp: Any, train: Split, held_out: Split) -> Trial:
+        start, hypermodel, folder = time.perf_counter(), self.hypermodel, self._folder
+        epochs = hp.values.get("tuner/epochs", hypermodel.experiment.preset.epochs)
+        parent = int(hp.values["tuner/trial_id"]) if "tuner/trial_id" in hp.values else None
+        try:
+            if parent is not None and not folder.checkpoint(parent).exists():
+                raise TrainingDiverged(f"It would continue trial {parent}, which failed.")
+            model = hypermodel.build(hp)
+            if parent is not None:
+                model.load_weights(folder.checkpoint(parent))
+            rounds = {"epochs": epochs, "initial_epoch": hp.values.get("tuner/initial_epoch", 0)}
+            hypermodel.train(hp, model, *train, verbose=0, directory=folder.training(number), **rounds)
+            outcome = hypermodel.judge(model, held_out)._asdict()
+            model.save_weights(folder.checkpoint(number))
+        except Exception as error:
+            # A full disk is no fault of the trial's, and an error in the default setting will be in them all.
+            if isinstance(error, OSError) or (number == 0 and not _is_divergence(error)):
+                raise
+            outcome = {"status": FAILED, "reason": describe_failure(error)}
+        chosen = {name: value for name, value in hp.values.items() if not name.startswith("tuner/")}
+        outcome |= {"epochs": epochs, "parent": parent, "seconds": time.perf_counter() - start}
+        return Trial(number=number, hyperparameters=chosen, **outcome)
+
+
+def _is_divergence(error: Exception) -> bool:
+    """The last step can leave weights whose outputs overflow, which only the attack finds out."""
+    return isinstance(error, TrainingDiverged) or "NaN or infinite" in str(error)

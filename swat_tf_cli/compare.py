@@ -1,0 +1,91 @@
+"""`swat-tf compare`: several methods and seeds on one network, data set and budget."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from swat_tf_cli import experiments, options, setup, shell
+
+
+def compare(
+    output: Annotated[Path, typer.Option(help="The folder for the runs, the table and the report.")],
+    data: setup.DataOrPreset = None,
+    epsilon: options.Epsilon = None,
+    preset: setup.PresetName = None,
+    methods: Annotated[str, typer.Option(help="Names, with commas, or 'all'.")] = "swat,sat,pgd,natural",
+    seeds: Annotated[int, typer.Option(min=1, help="Runs of each method, with seeds from --seed up.")] = 1,
+    network: setup.Network = None,
+    model_file: setup.ModelFile = None,
+    epochs: setup.Epochs = None,
+    batch_size: options.BatchSize = None,
+    learning_rate: setup.LearningRate = None,
+    norm: options.Norm = None,
+    bounds: options.Bounds = None,
+    label_column: options.LabelColumn = None,
+    ignore_columns: options.IgnoreColumns = None,
+    train_examples: setup.TrainExamples = None,
+    attacks: experiments.Suite = "standard",
+    max_examples: options.MaxExamples = 2000,
+    curve: Annotated[bool, typer.Option(help="Measure accuracy by epsilon, and its AUAC.")] = True,
+    epsilons: Annotated[str | None, typer.Option(help="The curves' budgets: 0,4/255,8/255.")] = None,
+    export_models: Annotated[bool, typer.Option("--export-models", help="Export every model.")] = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Train several methods alike and attack them alike. If interrupted, run it again to go on."""
+    strategy = setup.strategy()
+
+    import swat_tf
+    from swat_tf.comparison import REPORT_FILE
+
+    names = swat_tf.methods.NAMES if methods == "all" else [name.strip() for name in methods.split(",")]
+    job = setup.prepare(
+        data=data,
+        preset=preset,
+        epsilon=epsilon,
+        norm=norm,
+        bounds=bounds,
+        network=network,
+        model_file=model_file,
+        label_column=label_column,
+        ignore_columns=ignore_columns,
+        train_examples=train_examples,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+    )
+    reports = experiments.can_report()
+    assert job.data.train
+    with shell.progress_bar() as progress:
+        result = swat_tf.compare(
+            job.build_classifier,
+            *job.data.train,
+            test_data=job.data.test,
+            methods=names,
+            seeds=seeds,
+            seed=seed,
+            attacks=attacks,
+            curve=curve,
+            max_examples=max_examples,
+            directory=output,
+            export_models=export_models,
+            strategy=strategy,
+            progress=progress,
+            **experiments.library_arguments(job, epsilons),
+        )
+    if json:
+        shell.print_json(result.to_dict())
+    else:
+        shell.results.print(result)
+    if reports:
+        path = swat_tf.report.write_comparison(
+            output / REPORT_FILE, result, facts=experiments.facts(job, data)
+        )
+        shell.say("Report", "bold", path)
+    if result.failures:
+        raise RuntimeError(
+            f"{len(result.failures)} of {len(result.records)} runs failed. The others are kept."
+        )

@@ -1,0 +1,42 @@
+"""What `tune` and `compare` share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from swat_tf_cli import options, setup, shell
+
+Suite = Annotated[Literal["quick", "standard"], typer.Option(help="standard is AutoAttack's four attacks.")]
+
+
+def library_arguments(job: setup.Setup, epsilons: str | None) -> dict[str, Any]:
+    return {
+        "epsilon": job.preset.epsilon,
+        "epsilons": None if epsilons is None else options.numbers(epsilons, "--epsilons"),
+        "preset": job.preset,
+        "norm": job.norm,
+        "bounds": job.data.bounds,
+        "class_names": job.data.class_names,
+        "details": job.details,
+    }
+
+
+def facts(job: setup.Setup, data: str | None) -> dict[str, str]:
+    """For under a report's title, with no parent folders."""
+    network = job.model_file.name if job.model_file else job.preset.network
+    return {"Data": Path(data or job.preset.data or "").resolve().name, "Network": network}
+
+
+def can_report() -> bool:
+    """The work is worth doing without its report, which the same command can add later."""
+    from swat_tf import report
+
+    try:
+        report.check_installed()
+    except ImportError as error:
+        shell.say("Warning", "yellow", f"There will be no HTML report. {error}")
+        return False
+    return True

@@ -1,0 +1,185 @@
+"""`swat-tf tune`: search, export the winner, and attack it beside the default setting."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from swat_tf_cli import experiments, options, setup, shell
+
+if TYPE_CHECKING:
+    from swat_tf.results import Evaluation
+    from swat_tf.tuning import Search
+
+
+def tune(
+    output: Annotated[Path, typer.Option(help="The folder for the trials, the export and the report.")],
+    data: setup.DataOrPreset = None,
+    epsilon: options.Epsilon = None,
+    preset: setup.PresetName = None,
+    max_trials: Annotated[
+        int | None,
+        typer.Option("--max-trials", "--trials", min=1, help="12, or all of Hyperband's brackets."),
+    ] = None,
+    algorithm: Annotated[Literal["bayesian", "hyperband", "random"], typer.Option()] = "bayesian",
+    objective: Annotated[Literal["robust-accuracy", "auac"], typer.Option()] = "robust-accuracy",
+    min_clean_accuracy: Annotated[
+        str | None, typer.Option(help="A trial under this (0.85 or 85%) can't win.")
+    ] = None,
+    epsilons: Annotated[str | None, typer.Option(help="The budgets behind AUAC: 0,4/255,8/255.")] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option("--range", help="lambda=1,20 or, fixed, training_epsilon=0.1. Also learning_rate."),
+    ] = None,
+    method: Annotated[str | None, typer.Option(help="swat (the default), sat, trades...")] = None,
+    network: setup.Network = None,
+    model_file: setup.ModelFile = None,
+    epochs: setup.Epochs = None,
+    batch_size: options.BatchSize = None,
+    learning_rate: setup.LearningRate = None,
+    norm: options.Norm = None,
+    bounds: options.Bounds = None,
+    label_column: options.LabelColumn = None,
+    ignore_columns: options.IgnoreColumns = None,
+    train_examples: setup.TrainExamples = None,
+    held_out: Annotated[
+        int,
+        typer.Option(min=1, help="Score trials on this many of the training examples, or a fifth if fewer."),
+    ] = 2000,
+    save_held_out: Annotated[
+        Path | None, typer.Option(help="Write those examples to this .npz file.")
+    ] = None,
+    attacks: experiments.Suite = "quick",
+    max_examples: options.MaxExamples = 2000,
+    gradients: Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")] = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Search lambda, training epsilon and learning rate, and export the winner. Run it again to go on."""
+    space = dict(map(_range, ranges or []))
+    floor = None if min_clean_accuracy is None else _fraction(min_clean_accuracy)
+    if save_held_out and (save_held_out.suffix != ".npz" or save_held_out.exists()):
+        raise ValueError("--save-held-out takes the name of a new .npz file.")
+    strategy = setup.strategy()
+
+    import swat_tf
+    from swat_tf.tuning.folder import REPORT_FILE
+
+    job = setup.prepare(
+        data=data,
+        preset=preset,
+        epsilon=epsilon,
+        norm=norm,
+        bounds=bounds,
+        network=network,
+        model_file=model_file,
+        label_column=label_column,
+        ignore_columns=ignore_columns,
+        train_examples=train_examples,
+        method=method,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+    )
+    reports, no_winner = experiments.can_report(), None
+    assert job.data.train and job.data.test
+    with shell.progress_bar() as progress:
+        try:
+            search = swat_tf.tune(
+                job.build_classifier,
+                *job.data.train,
+                max_trials=max_trials,
+                directory=output,
+                algorithm=algorithm,
+                objective=objective.replace("-", "_"),
+                min_clean_accuracy=floor,
+                attacks=attacks,
+                space=space,
+                max_examples=held_out,
+                seed=seed,
+                gradients=gradients,
+                strategy=strategy,
+                progress=progress,
+                **experiments.library_arguments(job, epsilons),
+            )
+        except swat_tf.tuning.NoWinner as error:
+            search, no_winner = error.search, error
+        if search.best_path is None and no_winner is None:  # A worker: the rest is the chief's.
+            return
+        tests = _on_test_set(search, job.data.test, max_examples=max_examples, progress=progress)
+
+    _print(search, tests, json)
+    if save_held_out:
+        _save_held_out(save_held_out, search)
+    if reports:
+        facts = experiments.facts(job, data)
+        shell.say(
+            "Report",
+            "bold",
+            swat_tf.report.write_search(output / REPORT_FILE, search, tests=tests, facts=facts),
+        )
+    if no_winner:
+        raise no_winner
+    shell.say("Exported", "bold", search.best_path)
+
+
+def _range(text: str) -> tuple[str, Any]:
+    name, _, ends = text.partition("=")
+    values = options.numbers(ends, "--range, after NAME=,")
+    return name.strip().replace("-", "_"), values[0] if len(values) == 1 else values
+
+
+def _fraction(text: str) -> float:
+    value, *_ = options.numbers(text.removesuffix("%"), "--min-clean-accuracy")
+    return value / 100 if text.endswith("%") else value
+
+
+def _on_test_set(search: Search, test: Any, **settings: Any) -> dict[str, Evaluation]:
+    import swat_tf
+
+    models: dict[str, Any] = {"winner": search.best_path} if search.best_path else {}
+    if models and search.best_trial is not search.records[0] and search.records[0].measurement:
+        models["default"] = search.model(0)
+    settings |= {"epsilon": search.threat.epsilon, "attacks": search.attacks, "keep_examples": False}
+    return {name: swat_tf.evaluate(model, *test, **settings) for name, model in models.items()}
+
+
+def _print(search: Search, tests: dict[str, Evaluation], json: bool) -> None:
+    from swat_tf.results import display
+
+    if json:
+        found = {name: result.to_dict() for name, result in tests.items()}
+        shell.print_json(
+            {"path": search.best_path and str(search.best_path), **search.to_dict(), "test": found}
+        )
+        return
+    blocks = search.blocks()
+    if tests:
+        rows = [
+            (
+                name,
+                f"{r.clean_accuracy:.1%}",
+                f"{r.robust_accuracy:.1%}",
+                "{:.1%} to {:.1%}".format(*r.robust_interval),
+            )
+            for name, r in tests.items()
+        ]
+        header = (f"On {tests['winner'].num_examples:,} test examples", "Clean", "Robust", "95% interval")
+        blocks += [display.Table(header, rows)]
+        blocks += [
+            f"Warning for the {name}, {warning}" for name, r in tests.items() for warning in r.warnings
+        ]
+    shell.results.print(display.to_rich(blocks))
+
+
+def _save_held_out(path: Path, search: Search) -> None:
+    import numpy as np
+
+    from swat_tf.formats import atomic
+
+    x, y = search.validation_data
+    names = search.hypermodel.experiment.class_names
+    with atomic.replacing(path) as scratch:
+        np.savez_compressed(scratch, x=x, y=np.array(names)[y] if names else y)
