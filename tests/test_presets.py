@@ -110,7 +110,7 @@ def test_an_augmented_run_has_new_crops_in_every_batch_and_resumes_exactly(tmp_p
         preset.fit(model, *train, verbose=0, **options)
         return model.classifier.get_weights()[0]
 
-    monkeypatch.setattr(presets.augmentation, "crop_and_flip", recorded)
+    monkeypatch.setattr(presets.recipe, "crop_and_flip", recorded)
     whole = run()
     assert len(seeds) >= 4 + 1  # `fit` also looks at the data before the first epoch has set its seed.
     stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(stop.model, "stop_training", True))

@@ -16,8 +16,8 @@ class Free(Method):
     """Free adversarial training (Shafahi et al. 2019).
 
     Each batch is replayed, and each replay's one backward pass moves both the weights and the perturbation.
-    An epoch is `replays` times the work of an ordinary one, so train for that many times fewer. A named attack
-    makes each batch's first perturbation, which otherwise carries over from the last batch.
+    An epoch is `replays` times the work of an ordinary one, so train for that many times fewer. A named
+    attack makes each batch's first perturbation, which otherwise carries over from the last batch.
 
     Args:
         replays: Weight updates per batch.

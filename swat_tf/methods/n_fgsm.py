@@ -11,7 +11,7 @@ from swat_tf.methods.madry import Madry
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
 class UnprojectedFGSM(Attack):
-    """One full step from uniform noise of `noise` epsilons. It leaves the budget, so it is for training only."""
+    """One full step from uniform noise of `noise` epsilons. It leaves the budget: for training only."""
 
     def __init__(self, noise: float = 2.0) -> None:
         self.noise = noise

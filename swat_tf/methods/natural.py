@@ -11,7 +11,7 @@ from swat_tf.methods.batch import Batch
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
 class Natural(Method):
-    """Ordinary training on clean examples: the undefended baseline. With an attack, it trains on its examples."""
+    """Ordinary training: the undefended baseline. Given an attack, it trains on that attack's examples."""
 
     default_attack = None
 

@@ -17,9 +17,9 @@ PULL_RATE = 0.5
 class PC(Method):
     """The prototype conformity loss (Mustafa et al. 2019), as in its authors' code.
 
-    On the inputs of the last two dense layers, it draws each example to a prototype of its class and pushes it,
-    by `repulsion`, from a second set of prototypes of the other classes. With an attack it trains on clean and
-    adversarial examples together. Strong attacks break this defence: it is here as a baseline.
+    On the inputs of the last two dense layers, it draws each example to a prototype of its class and pushes
+    it, by `repulsion`, from a second set of prototypes of the other classes. With an attack it trains on
+    clean and adversarial examples together. Strong attacks break this defence: it is here as a baseline.
     """
 
     default_attack = None

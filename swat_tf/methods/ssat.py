@@ -17,8 +17,8 @@ from swat_tf.methods.madry import Fast
 class SSAT(Fast):
     """Stable single-step adversarial training (Kim, Lee and Lee 2021).
 
-    Scales each of `Fast`'s perturbations down to the first of `checkpoints` equal fractions that already fools
-    the model. An example that the attack's random start fools stays clean.
+    Scales each of `Fast`'s perturbations down to the first of `checkpoints` equal fractions that already
+    fools the model. An example that the attack's random start fools stays clean.
     """
 
     attacks_in_training_mode = False

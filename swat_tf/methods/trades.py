@@ -16,7 +16,7 @@ from swat_tf.methods.batch import Batch, Shard
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
 class NearStartPGD(Attack):
-    """The attack of TRADES and MART: PGD from a slight Gaussian jitter. Their 0.001 is 1/31 of their epsilon."""
+    """The attack of TRADES and MART: PGD from a Gaussian jitter, their 0.001 being 1/31 of epsilon."""
 
     def __init__(self, steps: int = 10, step_size: float = 0.007 / 0.031) -> None:
         self.steps = steps

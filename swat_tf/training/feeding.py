@@ -115,7 +115,7 @@ def batches(
 
 
 def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Lets workers split each batch, unless the user chose otherwise. Splitting by file fails on few files."""
+    """Lets workers split each batch, unless the user chose otherwise. Splitting by file needs many files."""
     policies = tf.data.experimental.AutoShardPolicy
     if dataset.options().experimental_distribute.auto_shard_policy != policies.AUTO:
         return dataset

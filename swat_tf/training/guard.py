@@ -1,4 +1,4 @@
-"""The collapse guard: notices when a network has learnt to defeat its training attack and nothing stronger."""
+"""The collapse guard: notices when a network defeats its training attack and nothing stronger."""
 
 from __future__ import annotations
 
@@ -80,7 +80,8 @@ class CollapseGuard(keras.layers.Layer):
         )
         warnings.warn(
             f"Robustness has collapsed: accuracy under the training attack is {100 * gap:.0f} points above "
-            f"accuracy under PGD-{PROBE_STEPS}. The model defeats its training attack, not attacks in general. {advice}",
+            f"accuracy under PGD-{PROBE_STEPS}. The model defeats its training attack, not attacks in "
+            f"general. {advice}",
             CollapseWarning,
             stacklevel=2,
         )

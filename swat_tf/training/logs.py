@@ -33,12 +33,20 @@ class LossParts(keras.metrics.Metric):
         return {f"{name}_loss": mean for name, mean in zip(self.names, means, strict=False)}
 
 
-class Fraction(keras.metrics.Accuracy):
-    """The share of examples of which something holds. As an `Accuracy`, it tells callbacks to maximise it."""
+class Fraction(keras.metrics.Mean):
+    """The share of examples of which something holds."""
 
     def count_in(self, holds: tf.Tensor) -> None:
         self.total.assign_add(tf.reduce_sum(tf.cast(holds, tf.float32)))
         self.count.assign_add(tf.cast(tf.size(holds), tf.float32))
+
+
+def maximise_accuracies(callbacks: Sequence[keras.callbacks.Callback]) -> None:
+    """Keras knows which way is better only for compiled metrics, so `mode="auto"` would fail on ours."""
+    for callback in callbacks:
+        monitored = getattr(callback, "monitor", "").removeprefix("val_")
+        if monitored in ("accuracy", "robust_accuracy") and getattr(callback, "mode", None) == "auto":
+            callback.mode = "max"
 
 
 class Logs(keras.layers.Layer):

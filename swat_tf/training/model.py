@@ -22,7 +22,7 @@ from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.examples import Examples
 from swat_tf.training.faults import FaultRecord
 from swat_tf.training.guard import CollapseGuard
-from swat_tf.training.logs import Logs
+from swat_tf.training.logs import Logs, maximise_accuracies
 from swat_tf.training.network import Network, all_layers
 from swat_tf.training.progress import Progress
 from swat_tf.training.step import TrainingStep
@@ -196,6 +196,7 @@ class AdversarialModel(keras.Model):
 
         supervisor = Supervisor()
         callbacks = [supervisor, *tf.nest.flatten(callbacks or [])]
+        maximise_accuracies(callbacks)
         if directory is not None:
             callbacks.append(Checkpoints(directory))
             settings = {"epochs": epochs, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
@@ -317,7 +318,7 @@ class AdversarialModel(keras.Model):
         return logs
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        # Keras would add up the shards of the first batch, which fails if they differ or are on other workers.
+        # Keras would add up the first batch's shards, which fails if they differ or are on other workers.
         if iterator is not None and self._distribute_strategy is not None:
             _, _, batches = next(iter(iterator))
             data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]

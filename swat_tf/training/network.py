@@ -81,6 +81,10 @@ class Network:
         linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
         self._probabilities = in_unit_range and not (linear and getattr(self.classifier, "inputs", None))
 
+    def read_weights(self) -> State:
+        """The trainable weights. Reading each once lets a graph share passes between attack and loss."""
+        return {id(w): (w, tf.identity(w.value.value())) for w in self.classifier.trainable_weights}
+
     def random_state(self, seed: tf.Tensor) -> State:
         """Seeds dropout and augmentation. Keras neither saves their state nor varies it between replicas."""
         return {

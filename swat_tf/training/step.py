@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import keras
@@ -88,18 +89,21 @@ class TrainingStep:
         local_seed = seeds.fold(seed, replicas.index)
         tape = tf.GradientTape()
         with tape:
-            # Reading each weight once lets the graph share passes between the attack and the loss.
-            state = {id(weight): (weight, tf.identity(weight.value.value())) for weight in self._weights}
+            state = model.network.read_weights()
         state |= model.network.random_state(seeds.fold(local_seed, _LAYERS))
         shard = self._shard(state, seeds.fold(local_seed, _ATTACK), previous)
         perturbed = tf.stop_gradient(method.perturb(shard))
-        batch = Batch(self._labels, self._sample_weight, seed, shard, perturbed, run_pass=None)  # type: ignore[arg-type]
-        moved = self._perturb_weights(batch, state, tape) if method.weight_perturbation else state
+        new_batch = functools.partial(Batch, self._labels, self._sample_weight, seed, shard, perturbed)
+        moved = (
+            self._perturb_weights(new_batch, perturbed, state, tape) if method.weight_perturbation else state
+        )
 
         with tape:
             if method.replays:
                 tape.watch(perturbed)
-            batch, passes, parts = self._loss(batch, moved)
+            passes = Passes(model, self._examples, perturbed, moved)
+            batch = new_batch(passes.run)
+            parts = method.loss(batch)
             loss = tf.add_n(list(parts.values())) + passes.penalty()
             # Every replica holds the whole loss, and the optimizer adds up their gradients.
             scaled = model.optimizer.scale_loss(loss / replicas.count)
@@ -136,17 +140,15 @@ class TrainingStep:
         self._attacked = task, perturbed
         return perturbed
 
-    def _loss(self, batch: Batch, state: State) -> tuple[Batch, Passes, dict[str, tf.Tensor]]:
-        passes = Passes(self._model, self._examples, batch.perturbed, state)
-        batch = dataclasses.replace(batch, run_pass=passes.run)
-        return batch, passes, self._method.loss(batch)
-
-    def _perturb_weights(self, batch: Batch, state: State, outer: tf.GradientTape) -> State:
+    def _perturb_weights(
+        self, new_batch: Callable[..., Batch], perturbed: tf.Tensor, state: State, outer: tf.GradientTape
+    ) -> State:
         kernels = {id(weight): state[id(weight)] for weight in self._weights if weight.ndim >= 2}
         values = [value for _, value in kernels.values()]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(values)
-            loss = tf.add_n(list(self._loss(batch, state)[2].values()))
+            batch = new_batch(Passes(self._model, self._examples, perturbed, state).run)
+            loss = tf.add_n(list(self._method.loss(batch).values()))
         gradients = tape.gradient(loss, values, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         moved = dict(state)
         for (key, (weight, value)), gradient in zip(

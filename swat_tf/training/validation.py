@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 def validate(model: AdversarialModel, examples: Examples) -> None:
     replicas, labels = examples.replicas, examples.labels
-    clean = model.network(examples.x, {}, training=False)
+    state = model.network.read_weights()
+    clean = model.network(examples.x, state, training=False)
     examples.log(clean, examples.loss(clean) + examples.mean(clean.penalty))
 
     ball = Ball.around(examples.x, model.threat)
     model.faults.all_clear(faults.of_data(ball, labels, model.network.num_classes), replicas)
     # One seed for every epoch, so that they differ only in their weights.
-    task = Task(lambda x: model.network(x, {}, False).logits, ball, labels, seeds.fold(0), training=True)
+    task = Task(lambda x: model.network(x, state, False).logits, ball, labels, seeds.fold(0), training=True)
     attacked = ball.project(model.validation_attack.perturb(task))
     logits, gradient = task.gradient(attacked)
     survived = is_correct(clean.logits, labels) & is_correct(logits, labels)

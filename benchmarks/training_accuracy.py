@@ -1,0 +1,71 @@
+"""Trains methods with the default recipe, and reports their accuracy under `quick` and their training time.
+
+The methods take turns epoch by epoch, so that other load on the machine slows them alike.
+"""
+
+import argparse
+import dataclasses
+import time
+import warnings
+from fractions import Fraction
+
+import swat_tf  # isort: skip (before TensorFlow, which then uses oneDNN)
+import keras
+import numpy as np
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", default="fashion-mnist")
+parser.add_argument("--epsilon", type=lambda text: float(Fraction(text)), default=0.1)
+parser.add_argument("--methods", nargs="+", default=["swat", "pgd"], help="names, or 'all'")
+parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--train-examples", type=int)
+parser.add_argument("--test-examples", type=int, default=2000)
+parser.add_argument("--constant-rate", type=float, help="plain Adam at this rate, with no schedule")
+options = parser.parse_args()
+
+data = swat_tf.data.load(options.data)
+data = dataclasses.replace(data, train=swat_tf.data.subsample(data.train, options.train_examples))
+x_test, y_test = (part[: options.test_examples] for part in data.test)
+names = swat_tf.methods.NAMES if options.methods == ["all"] else options.methods
+preset = swat_tf.presets.default(data, options.epsilon).replace(epochs=options.epochs)
+
+
+def build(name, seed):
+    model = preset.replace(method=name).build_model(data, seed=seed)
+    if options.constant_rate:
+        model.compile(keras.optimizers.Adam(options.constant_rate))
+    # The warm-up that one `fit` over all epochs would plan.
+    model.progress.plan_warmup(
+        model.method.warmup, preset.epochs, -(-len(data.train[1]) // preset.batch_size)
+    )
+    return model
+
+
+rows = {name: [] for name in names}
+for seed in options.seeds:
+    models = {name: build(name, seed) for name in names}
+    seconds, warned = dict.fromkeys(names, 0.0), set()
+    for epoch in range(preset.epochs):
+        for name, model in models.items():
+            start = time.perf_counter()
+            with warnings.catch_warnings(record=True) as caught:
+                preset.fit(model, *data.train, initial_epoch=epoch, epochs=epoch + 1, verbose=0)
+            seconds[name] += time.perf_counter() - start
+            warned |= {name for warning in caught if warning.category is swat_tf.CollapseWarning}
+    for name, model in models.items():
+        result = swat_tf.evaluate(model, x_test, y_test, epsilon=options.epsilon, attacks="quick", seed=0)
+        accuracies = result.clean_accuracy, result.accuracy_by_attack["fgsm"], result.robust_accuracy
+        rows[name].append([*(100 * accuracy for accuracy in accuracies), seconds[name]])
+        steps = f", {int(model.guard.steps)} attack steps" if model.guard.adapts else ""
+        line = "{:16} seed {}: clean {:.2f}, FGSM {:.2f}, robust {:.2f}, {:.0f} s".format(
+            name, seed, *rows[name][-1]
+        )
+        print(line + steps + (", fit warned of collapse" if name in warned else ""), flush=True)
+if len(options.seeds) > 1:
+    for name in names:
+        print(
+            "{:16} mean:   clean {:.2f}, FGSM {:.2f}, robust {:.2f}, {:.0f} s".format(
+                name, *np.mean(rows[name], 0)
+            )
+        )

@@ -1,0 +1,85 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import swat_tf
+from swat_tf_cli import app
+from tests.support import distance_to_boundary, linear_model, linear_problem
+
+WEIGHTS, BIASES, X, Y = linear_problem(count=300, features=5, classes=3)
+
+
+@pytest.fixture
+def table(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(label=np.array(["ant", "bee", "cat"])[Y])
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    return tmp_path / "table.csv"
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, ["train", *map(str, arguments)])
+
+
+def test_a_users_model_is_exported_and_attacked(tmp_path):
+    np.savez(tmp_path / "data.npz", x_train=X[:200], y_train=Y[:200], x_test=X[200:], y_test=Y[200:])
+    linear_model(WEIGHTS, BIASES).save(tmp_path / "mine.keras")
+    outcome = invoke(
+        *("--data", tmp_path / "data.npz", "--model", tmp_path / "mine.keras", "--output", tmp_path / "out"),
+        *("--epsilon", "8/255", "--learning-rate", 0, "--epochs", 2, "--json"),
+    )
+    assert outcome.exit_code == 0, outcome.output
+    result = json.loads(outcome.stdout)
+    assert result["robust"] == list(distance_to_boundary(WEIGHTS, BIASES, X[200:], Y[200:]) > 8 / 255)
+    assert [Path(result["path"])] == list((tmp_path / "out").iterdir()) == [tmp_path / "out" / "1"]
+
+
+def test_after_a_kill_the_same_command_goes_on_quietly(tmp_path, table):
+    arguments = ["--data", table, "--epsilon", "0.02", "--epochs", "40", "--method", "fast", "--json"]
+    command = [Path(sys.executable).parent / "swat-tf", "train", *arguments, "--output", tmp_path / "out"]
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as first:
+        lines = [first.stderr.readline() for _ in range(3)]
+        first.send_signal(signal.SIGKILL)
+    assert [line.split(":")[0] for line in lines] == ["Epoch 1/40", "Epoch 2/40", "Epoch 3/40"]
+
+    resumed = json.loads(invoke(*arguments, "--output", tmp_path / "out").stdout)
+    whole = json.loads(invoke(*arguments, "--output", tmp_path / "whole").stdout)
+    left = len(resumed["history"]["loss"])
+    assert 0 < left <= 38
+    assert resumed["history"]["loss"] == whole["history"]["loss"][-left:]
+    metadata = swat_tf.classifiers.load(tmp_path / "out").metadata
+    assert (metadata.class_names, metadata.details["feature_names"]) == (("ant", "bee", "cat"), list("abcde"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--data and --epsilon"),
+        (["--epsilon", "much"], "takes numbers"),
+        (["--epsilon", "0.1,0.2"], "shape"),
+        (["--epsilon", "0.1", "--method", "swot"], "Unknown method"),
+        (["--epsilon", "0.1", "--method", "pgd", "--weight", "1"], "no --weight"),
+        (["--epsilon", "0.1", "--attacks", "weak"], "quick"),
+        (["--epsilon", "0.1", "--bounds", "0,0.5"], "outside the bounds"),
+        (["--epsilon", "0.1", "--model", "missing.keras"], "no model"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, table, arguments, message):
+    outcome = invoke("--data", table, "--output", tmp_path / "out", *arguments)
+    assert outcome.exit_code == 1
+    (line,) = outcome.stderr.splitlines()
+    assert message in line
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_does_not_import_tensorflow():
+    check = "import sys, swat_tf_cli; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
