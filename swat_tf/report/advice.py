@@ -12,7 +12,7 @@ _ATTACKS = {
     "apgd-ce": "Auto-PGD on the cross-entropy.",
     "apgd-t": "Auto-PGD towards the likeliest wrong classes.",
     "fab-t": "Looks for the nearest decision boundary.",
-    "shrinking-pgd": "Descends inside a budget that shrinks to epsilon.",
+    "shrinking-pgd": "Finds a mistake beyond epsilon, and carries it in.",
     "square": "Random search, without gradients.",
     "finite-differences": "Estimates the gradient from queries.",
     "transfer": "Attacks another model, and tries the result here.",

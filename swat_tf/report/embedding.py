@@ -19,7 +19,7 @@ class Embedding(NamedTuple):
     clean: plots.Picture
     attacked: plots.Picture
     legend: list[plots.Key]
-    count: int
+    examples: int
 
 
 def embed(result: Evaluation) -> Embedding | None:

@@ -21,7 +21,7 @@ _LOWERED, _UNCHANGED, _RAISED = (0.12, 0.37, 0.75), (1.0, 1.0, 1.0), (0.79, 0.21
 class Exhibit(NamedTuple):
     """`pictures` are clean, perturbation and attacked. `changes` are (feature, clean, attacked)."""
 
-    index: int
+    position: int
     truth: str
     mistake: str
     distance: float
@@ -37,7 +37,7 @@ def exhibits(result: Evaluation, feature_names: Sequence[str] | None) -> list[Ex
         is_image = _channels_last(clean) is not None
         found.append(
             Exhibit(
-                index=int(result.indices[row]),
+                position=int(result.indices[row]),
                 truth=result.class_name(label),
                 mistake="a tie" if answer == label else result.class_name(answer),
                 distance=float(np.linalg.norm(change.ravel(), np.inf if result.norm == "linf" else 2)),

@@ -36,6 +36,7 @@ def render(
     data: Data | None = None,
     gallery: bool | None = None,
     facts: Mapping[str, object] | None = None,
+    gate: tuple[bool, str] | None = None,
 ) -> str:
     """A page that needs no other file and runs no script.
 
@@ -45,6 +46,7 @@ def render(
         data: What `swat_tf.data.load` gave. It names a table's features, and says if the data is public.
         gallery: Show some inputs, clean and attacked. By default, only if `data` is a public data set.
         facts: Labels and values to list under the title, such as the model's name.
+        gate: Whether a release gate passed, and why.
     """
     if not results or not all(isinstance(result, _KINDS) for result in results):
         raise ValueError(
@@ -53,12 +55,13 @@ def render(
         )
     page.check_installed()
     show_inputs = bool(data and data.public) if gallery is None else gallery
+    feature_names = data.feature_names if data else None
     sections: list[dict[str, Any]] = []
     for result in sorted(results, key=lambda result: _KINDS.index(type(result))):
         section: dict[str, Any] = {"result": result, "kind": type(result).__name__.lower()}
         if isinstance(result, Evaluation):
             section["embedding"] = embed(result)
-            section["exhibits"] = exhibits(result, data and data.feature_names) if show_inputs else None
+            section["exhibits"] = exhibits(result, feature_names) if show_inputs else None
         elif isinstance(result, Curve):
             section["plot"] = plots.accuracy_lines(
                 [curve_line(result, "Accuracy, with its 95% interval")],
@@ -75,6 +78,7 @@ def render(
         "robustness.html",
         title=title,
         facts=facts or {},
+        gate=gate,
         sections=sections,
         incomplete=not all(result.complete for result in results),
         in_doubt=any(map(advice.doubts, results)),
