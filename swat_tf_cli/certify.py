@@ -32,8 +32,16 @@ def certify(
     noise, judged = _number(sigma, "--sigma"), _number(radius or "0", "--radius")
     measuring.check_outputs(request)
 
-    import swat_tf
+    import numpy as np
 
+    import swat_tf
+    from swat_tf.evaluation.smoothing import radius_in_sigmas
+
+    if judged > (ceiling := noise * radius_in_sigmas(np.array([draws]), draws, alpha)[0]):
+        raise ValueError(
+            f"With these draws and this sigma, no radius can pass {ceiling:.4g}, so --radius {judged:g} "
+            "could never be reached. Raise --draws or --sigma."
+        )
     opened = subject.read_data(request, subject.open_model(request))
     result = opened.measure(
         swat_tf.certify,

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from swat_tf_cli import gate, measuring, options, shell, subject
+from swat_tf_cli import gate, measuring, options, subject
 
 if TYPE_CHECKING:
     from swat_tf.formats.metadata import Metadata
+    from swat_tf.results import Curve, Distortion, Evaluation
     from swat_tf.threat import Threat
 
 # The default curve's budgets, as multiples of epsilon.
@@ -71,15 +72,18 @@ def evaluate(
     if distortion and not classifier.has_gradients:
         raise ValueError("--distortion needs gradients, and this model gives none.")
 
-    shared = {"norm": threat.norm, "attacks": attacks, "transfer_from": source}
-    shared["gradient_samples"] = gradient_samples
+    shared = {
+        "norm": threat.norm,
+        "attacks": attacks,
+        "transfer_from": source,
+        "gradient_samples": gradient_samples,
+    }
+    # A resume folder keeps the examples too, so that a report can be asked for later at no cost.
+    keep = bool(request.report or request.directory)
     result = opened.measure(
-        swat_tf.evaluate, "evaluation", epsilon=threat.epsilon, keep_examples=bool(request.report), **shared
+        swat_tf.evaluate, "evaluation", epsilon=threat.epsilon, keep_examples=keep, **shared
     )
-    verdict = None
-    if least is not None:
-        verdict = gate.judge(result, "Robust accuracy", result.robust_accuracy, least, allow_warning or ())
-    further = {}
+    further, cut_short = {}, None
     try:
         if curve_budgets:
             further["curve"] = opened.measure(swat_tf.accuracy_curve, "curve", **curve_budgets, **shared)
@@ -88,13 +92,36 @@ def evaluate(
                 swat_tf.minimal_distortion, distortion, attack=distortion, keep_examples=False
             )
     except swat_tf.classifiers.QueryBudgetExceeded as error:
-        # The evaluation has been paid for, so it is still given.
+        # The evaluation has been paid for, so it is given before the error.
         result.notes.append("The query budget ran out before the curve or the distortion was measured.")
-        shell.say("Error", "bold red", error)
-        failed = verdict if verdict and not verdict.passed else None
-        measuring.finish(request, opened, result, failed, further=further, gallery=gallery)
-        raise typer.Exit(shell.ERROR_STATUS) from None
+        cut_short = error
+    accuracy = _left_by_all(result, **further) if result.complete else result.robust_accuracy
+    if accuracy < result.robust_accuracy:
+        result.notes.append(
+            f"The curve or the distortion attack broke more within epsilon, and leaves {accuracy:.1%}."
+        )
+    verdict = (
+        None if least is None else gate.judge(result, "Robust accuracy", accuracy, least, allow_warning or ())
+    )
     measuring.finish(request, opened, result, verdict, further=further, gallery=gallery)
+    if cut_short:
+        raise cut_short
+
+
+def _left_by_all(
+    result: Evaluation, curve: Curve | None = None, minimal_distortion: Distortion | None = None
+) -> float:
+    """Robust accuracy, counting the mistakes within epsilon that the other measurements came upon."""
+    import numpy as np
+
+    robust, per_feature = result.robust, np.ndim(result.epsilon) > 0
+    if curve:
+        within = np.array(curve.epsilons) <= (1.0 if per_feature else result.epsilon)
+        robust = robust & curve.robust[:, within].all(axis=1)
+    if minimal_distortion and not per_feature:
+        distances = minimal_distortion.distances[:, 2 if result.norm == "linf" else 1]
+        robust = robust & ~(distances <= result.epsilon)
+    return float(robust.mean())
 
 
 def _threat(record: Metadata, epsilon: Any, norm: str | None, bounds: str | None) -> Threat:

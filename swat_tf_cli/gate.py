@@ -23,14 +23,11 @@ class Verdict:
     threshold: float
     reason: str
 
-    @property
-    def label(self) -> str:
-        return "Passed" if self.passed else "Failed"
-
     def announce(self) -> None:
-        shell.say(self.label, "bold green" if self.passed else "bold red", self.reason)
         if not self.passed:
+            shell.say("Failed", "bold red", self.reason)
             raise typer.Exit(FAILED_STATUS)
+        shell.say("Passed", "bold green", self.reason)
 
 
 def threshold(text: str) -> float:

@@ -113,8 +113,8 @@ def check_outputs(request: Request) -> None:
     for option, path in (("--output", request.output), ("--report", request.report)):
         if path is None:
             continue
-        if path.is_dir():
-            raise ValueError(f"{option} takes a file's name, and {path} is a folder.")
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{option} takes a file's name, and {path} is a folder or a device.")
         if path.resolve() in taken:
             raise ValueError(f"{option} would overwrite {path}, which this command also uses.")
         _check_writable(path.resolve().parent, option)
@@ -158,15 +158,18 @@ def finish(
         for each in (result, *further.values()):
             shell.results.print(each, "")
     if request.output:
-        atomic.write_bytes(request.output, documents.dumps(document))
+        atomic.write_bytes(request.output.resolve(), documents.dumps(document))
     if request.report:
         from swat_tf import report
 
-        facts = {"Model": subject.model_name, "Data": subject.data_name}
-        if verdict:
-            facts["Release gate"] = f"{verdict.label}: {verdict.reason}"
         report.write(
-            request.report, result, *further.values(), data=subject.data, gallery=gallery, facts=facts
+            request.report.resolve(),
+            result,
+            *further.values(),
+            data=subject.data,
+            gallery=gallery,
+            facts={"Model": subject.model_name, "Data": subject.data_name},
+            gate=(verdict.passed, verdict.reason) if verdict else None,
         )
         shell.say("Report", "bold", request.report)
     if verdict:

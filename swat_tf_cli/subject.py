@@ -95,19 +95,30 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
     classifier.prepare(data.input_shape)
     notes = []
     if names is None and data.class_names:
-        if len(data.class_names) != classifier.num_classes:
-            raise ValueError(
-                f"The data has {len(data.class_names)} classes and the model has {classifier.num_classes}, "
-                "and the model doesn't record which output is which class. List all its classes, in the "
-                "order of its outputs, with --class-names."
-            )
+        _check_class_order(data.class_names, classifier.num_classes)
         if not data.public:
-            notes.append(
-                "The model records no class order, so the data's own is assumed (alphabetical, for text)."
-            )
+            notes.append("The model records no class order, so the data's is assumed: alphabetical for text.")
+    if data.test is None:
+        notes.append(
+            "All of the data was used, as it has no test part. Training examples would flatter the model."
+        )
     if data.bounds and pixel_range != bounds:
         notes.append("Any 8-bit images were scaled to [{:g}, {:g}].".format(*pixel_range))
     return Subject(request, classifier, data, bounds, notes)
+
+
+def _check_class_order(found: tuple[str, ...], num_classes: int) -> None:
+    """Refuses the data's own order where it can't be the model's, or where two orders are as likely."""
+    if len(found) != num_classes:
+        cause = f"The data has {len(found)} classes and the model has {num_classes}"
+    elif all(map(str.isdecimal, found)) and list(found) != sorted(found, key=int):
+        cause = "The classes' names sort differently as text and as numbers"
+    else:
+        return
+    raise ValueError(
+        f"{cause}, and the model doesn't record which output is which class. List all its classes, in the "
+        "order of its outputs, with --class-names."
+    )
 
 
 def _is_range(bounds: Any) -> bool:

@@ -1,0 +1,281 @@
+"""`swat-tf evaluate` and `swat-tf certify`, on linear models whose right answers are known."""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import swat_tf
+from swat_tf.results import Curve, Distortion, Evaluation, ResultWarning
+from swat_tf.serving.server import Server
+from swat_tf.threat import Threat
+from swat_tf_cli import app, gate
+from swat_tf_cli.evaluate import _left_by_all
+from tests.support import distance_to_boundary, linear_model, linear_problem
+
+WEIGHTS, BIASES, X, Y = linear_problem(count=60, features=5, classes=3)
+NAMES = ["zebra", "[red]ant", "moth"]
+COLUMNS = list("abcde")
+LINF, L2 = (distance_to_boundary(WEIGHTS, BIASES, X, Y, norm) for norm in ("linf", "l2"))
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """An export that records L2 0.08, its classes and its columns; the bare model; and the data twice."""
+    folder = tmp_path_factory.mktemp("files")
+    model = linear_model(WEIGHTS, BIASES)
+    model.save(folder / "plain.keras")
+    wrapper = swat_tf.AdversarialModel(model, 0.08, norm="l2")
+    swat_tf.export(wrapper, folder / "export", class_names=NAMES, details={"feature_names": COLUMNS})
+    np.savez(folder / "data.npz", x_test=X, y_test=Y)
+    table = pd.DataFrame(X, columns=COLUMNS).assign(label=np.array(NAMES)[Y], id=range(len(X)))
+    table[table.columns[::-1]].to_csv(folder / "data.csv", index=False)
+    return folder
+
+
+def invoke(command, model, data, *arguments):
+    return CliRunner().invoke(app, [command, *map(str, (model, "--data", data, *arguments))])
+
+
+def printed(outcome, status=0):
+    assert outcome.exit_code == status, (outcome.output, outcome.exception)
+    return json.loads(outcome.stdout)
+
+
+def test_every_figure_equals_the_closed_form_and_a_second_run_resumes(files, tmp_path):
+    arguments = (
+        *("evaluate", files / "plain.keras", files / "data.npz", "--epsilon", "8/255", "--attacks", "quick"),
+        *("--curve", "--distortion", "deepfool", "--json", "--directory", tmp_path / "work"),
+    )
+    saving = ("--output", tmp_path / "result.json", "--report", tmp_path / "new" / "report.html")
+    result = printed(invoke(*arguments, *saving, "--fail-under", "99%"), gate.FAILED_STATUS)
+
+    assert result["robust"] == list(LINF > 8 / 255)
+    assert 0 < result["robust_accuracy"] == np.mean(LINF > 8 / 255) < result["clean_accuracy"] == 1
+    assert result["complete"] and result["warnings"] == [] and "fgsm" in result["accuracy_by_attack"]
+    curve = result["curve"]
+    assert (curve["epsilons"][0], curve["epsilons"][-1]) == (0, 16 / 255)
+    assert curve["accuracies"] == [np.mean(epsilon < LINF) for epsilon in curve["epsilons"]]
+    assert result["minimal_distortion"]["l2"] == pytest.approx(L2.mean(), rel=0.05)
+    assert result["gate"]["passed"] is False
+    assert json.loads((tmp_path / "result.json").read_text()) == result
+    assert swat_tf.results.load(tmp_path / "result.json").robust_accuracy == result["robust_accuracy"]
+    page = (tmp_path / "new" / "report.html").read_text()
+    assert "Release gate failed" in page and "AUAC" in page and "plain.keras" in page
+    assert str(files) not in page and 'class="gallery"' not in page
+
+    def journal():
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "work").rglob("*.npz")}
+
+    before = journal()
+    assert printed(invoke(*arguments))["robust"] == result["robust"]
+    assert before and journal() == before
+    assert "differs in seed" in invoke(*arguments, "--seed", 1).stderr
+
+
+def test_the_example_gate_follows_the_record_and_shows_no_log_noise(files, tmp_path):
+    script = Path(__file__).parents[2] / "examples" / "release_gate.sh"
+    expected = np.mean(L2 > 0.08)
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    command = [script, files / "export", files / "data.csv", f"{np.sum(L2 > 0.08)}/60", "--attacks", "quick"]
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
+
+    assert run.returncode == 0, run.stderr
+    assert [line.split(":")[0] for line in run.stderr.splitlines()] == ["Report", "Passed"]
+    assert run.stdout.startswith(f"Robust accuracy {expected:.1%} on 60") and "[red]ant" in run.stdout
+    result = swat_tf.results.load(tmp_path / "robustness" / "result.json")
+    assert result.threat == Threat(0.08, "l2") and list(result.robust) == list(L2 > 0.08)
+
+
+def test_a_served_model_that_runs_out_of_queries_never_passes(files, tmp_path):
+    (tmp_path / "headers").write_text("Authorization: Bearer hunter2\n")
+    with Server(files / "export", rest_port=0, grpc_port=0) as server:
+        outcome = invoke(
+            *(
+                "evaluate",
+                server.rest_address,
+                files / "data.csv",
+                "--json",
+                "--query-budget",
+                600,
+                "--curve",
+            ),
+            *(
+                "--header",
+                f"@{tmp_path / 'headers'}",
+                "--fail-under",
+                0,
+                "--report",
+                tmp_path / "report.html",
+            ),
+        )
+    result = printed(outcome, gate.FAILED_STATUS)
+    assert result["clean_accuracy"] == 1 and not result["complete"] and result["queries"] <= 600
+    assert "query-budget" in outcome.stderr and "incomplete" in outcome.stderr
+    everything = outcome.output + (tmp_path / "report.html").read_text()
+    assert "hunter2" not in everything and "127.0.0.1" not in everything
+
+
+def test_certified_radii_are_just_under_the_true_distance(files, tmp_path):
+    outcome = invoke(
+        *("certify", files / "export", files / "data.csv", "--sigma", "1/10", "--draws", 20_000, "--json"),
+        *(
+            "--max-examples",
+            12,
+            "--fail-under",
+            "100%",
+            "--radius",
+            0.2,
+            "--report",
+            tmp_path / "report.html",
+        ),
+    )
+    result = printed(outcome, gate.FAILED_STATUS)
+    truth = L2[result["indices"]]
+    assert len(truth) == 12 and np.all(result["radii"] <= truth)
+    assert np.mean(result["radii"]) > 0.7 * truth.mean()
+    assert "Certified accuracy at radius 0.2" in outcome.stderr
+    assert "Release gate failed" in (tmp_path / "report.html").read_text()
+
+
+@pytest.fixture
+def images(tmp_path):
+    """Large colour pictures of two of three classes, and a model of 4×4 grey levels from 0 to 255."""
+    for name, level in (("bright", 250), ("mid", 128)):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        Image.new("RGB", (9, 7), (level,) * 3).save(tmp_path / "images" / name / "1.png")
+    model = keras.Sequential([keras.Input((4, 4, 1)), keras.layers.Flatten(), keras.layers.Dense(3)])
+    model.set_weights([np.tile([0, 1, 2], (16, 1)) / 16, np.array([0, -64, -256])])
+    return model, tmp_path / "images"
+
+
+def test_image_files_get_the_recorded_shape_range_and_class_order(images, tmp_path):
+    model, folder = images
+    wrapper = swat_tf.AdversarialModel(model, 8, bounds=(0, 255))
+    path = swat_tf.export(wrapper, tmp_path / "export", class_names=["dark", "mid", "bright"])
+    result = printed(invoke("evaluate", path, folder, "--epsilon", 0, "--json"))
+    assert result["labels"] == result["predictions"] == [2, 1]
+
+
+def test_a_folder_that_lacks_a_class_needs_the_order(images, tmp_path):
+    model, folder = images
+    model.save(tmp_path / "model.keras")
+    arguments = ("evaluate", tmp_path / "model.keras", folder, "--epsilon", 0, "--bounds", "0,255", "--json")
+    refused = invoke(*arguments)
+    assert refused.exit_code == 1 and "2 classes and the model has 3" in refused.stderr
+    result = printed(invoke(*arguments, "--class-names", "dark, mid, bright"))
+    assert result["labels"] == result["predictions"] == [2, 1]
+
+    (folder / "bright").rename(folder / "10")
+    (folder / "mid").rename(folder / "9")
+    (folder / "8").mkdir()
+    assert "as text and as numbers" in invoke(*arguments).stderr
+
+
+def test_one_of_several_outputs_is_picked(files, tmp_path):
+    inputs = keras.Input((5,))
+    scores = linear_model(WEIGHTS, BIASES)(inputs)
+    keras.Model(inputs, {"other": -scores, "scores": scores}).save(tmp_path / "two.keras")
+    arguments = ("evaluate", tmp_path / "two.keras", files / "data.npz", "--epsilon", 0, "--json")
+    assert "--model-output" in invoke(*arguments).stderr
+    assert printed(invoke(*arguments, "--model-output", "scores"))["clean_accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("evaluate missing data.npz", "no model at"),
+        ("evaluate plain.keras data.npz", "records no epsilon"),
+        ("evaluate export data.npz --norm linf", "Give --epsilon too"),
+        ("evaluate plain.keras data.npz --epsilon 8", "whole input range"),
+        ("evaluate plain.keras data.npz --epsilon 0.1 --epsilons 0.5,2", "whole input range"),
+        ("evaluate plain.keras data.npz --epsilon 0.1 --bounds 0,0.5", "true range as --bounds"),
+        ("evaluate plain.keras data.npz --epsilon 0.1 --transfer-from missing", "no model at"),
+        ("evaluate plain.keras data.npz --epsilon 0.1 --query-budget 5", "don't apply"),
+        ("evaluate export data.npz --epsilon eight", "takes numbers"),
+        ("evaluate export data.npz --header hunter2", "'Name: value'"),
+        ("evaluate export data.npz --fail-under 70", "with its sign"),
+        ("evaluate export data.npz --report data.npz/report.html", "can't be written"),
+        ("evaluate export data.npz --report export", "is a folder"),
+        ("evaluate export data.npz --report data.npz", "would overwrite"),
+        ("certify export data.npz --sigma 0", "--sigma"),
+        ("certify export data.npz --sigma 0.1 --alpha 2", "--alpha"),
+        ("certify export data.npz --sigma 0.1 --fail-under 0.5", "go together"),
+        ("certify export data.npz --sigma 0.1 --fail-under 0.5 --radius 1", "no radius can pass"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(files, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(files)
+    outcome = invoke(*arguments.split(), "--output", tmp_path / "a" / "b.json", "--directory", tmp_path / "c")
+    assert (outcome.exit_code, outcome.stdout) == (1, "")
+    assert len(outcome.stderr.splitlines()) == 1 and cause in outcome.stderr
+    assert "hunter2" not in outcome.stderr and not list(tmp_path.iterdir())
+
+
+def test_a_missing_extra_is_named_before_the_model_is_opened(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    outcome = invoke("evaluate", "missing", "missing", "--report", tmp_path / "report.html")
+    assert outcome.exit_code == 1 and 'pip install ".[report]"' in outcome.stderr
+
+
+def test_wrong_usage_has_its_own_status():
+    assert invoke("evaluate", "model", "data", "--attacks", "fgsm").exit_code == 2 != gate.FAILED_STATUS
+
+
+def test_thresholds():
+    assert [gate.threshold(text) for text in ("0.7", "70%", "0.7%", "100%")] == [0.7, 0.7, 0.007, 1]
+    for text in ("1", "1.0", "70", "101%", "-0.1", "nan", ""):
+        with pytest.raises(ValueError, match="--fail-under"):
+            gate.threshold(text)
+
+
+@pytest.fixture
+def seven_of_ten():
+    zeros = np.zeros(10, int)
+    return Evaluation(
+        threat=Threat(0.1),
+        suite="quick",
+        accuracy_by_attack={},
+        correct=zeros == 0,
+        robust=np.arange(10) < 7,
+        **dict.fromkeys(("labels", "indices", "predictions", "adversarial_predictions"), zeros),
+    )
+
+
+@pytest.mark.parametrize(
+    ("least", "code", "allowed", "complete", "passes"),
+    [
+        (0.7, None, (), True, True),
+        (0.7001, None, (), True, False),
+        (0.7, "fgsm-gap", (), True, True),
+        (0.7, "black-box-beats-white-box", (), True, False),
+        (0.7, "a-future-warning", (), True, False),
+        (0.7, "random-outputs", ["random-outputs"], True, True),
+        (0.0, "no-gradients", ["no-gradients"], False, False),
+    ],
+)
+def test_the_gate(seven_of_ten, least, code, allowed, complete, passes):
+    warnings = [ResultWarning(code, "")] if code else []
+    result = dataclasses.replace(seven_of_ten, warnings=warnings, complete=complete)
+    assert gate.judge(result, "Robust accuracy", result.robust_accuracy, least, allowed).passed is passes
+
+
+def test_mistakes_that_the_curve_or_the_distortion_found_within_epsilon_count(seven_of_ten):
+    shared = {name: getattr(seven_of_ten, name) for name in ("threat", "labels", "indices", "correct")}
+    survives = np.ones((10, 2), bool)
+    survives[0], survives[:, 1] = False, False
+    curve = Curve(**shared, epsilons=[0.1, 0.2], suite="quick", protocol="worst-case", robust=survives)
+    distances = np.full((10, 3), np.nan)
+    distances[1:3] = [[1, 0.5, 0.09], [1, 0.5, 0.11]]
+    distortion = Distortion(**shared, attack="", success=distances[:, 0] > 0, distances=distances)
+    assert _left_by_all(seven_of_ten, curve, distortion) == 0.5
