@@ -64,4 +64,5 @@ class Examples:
 
     def mean(self, local_mean: tf.Tensor) -> tf.Tensor:
         """The mean over the global batch, from each replica's own."""
-        return self.replicas.sum(local_mean * self.replicas.share())
+        replicas = self.replicas
+        return local_mean if replicas.count == 1 else replicas.sum(local_mean * replicas.share())

@@ -51,14 +51,7 @@ def _chained(first: Any, rest: Any) -> Any:
     yield from rest
 
 
-def checked(
-    x: Any,
-    y: Any,
-    weight: Any,
-    class_weight: Mapping[int, float] | None,
-    metadata: Metadata,
-    num_classes: int,
-) -> Arrays:
+def checked(x: Any, y: Any, weight: Any, metadata: Metadata, num_classes: int) -> Arrays:
     """Valid arrays. Numeric labels keep their form, which the user's loss and metrics expect."""
     x = as_inputs(x)
     assert metadata.threat is not None
@@ -66,15 +59,18 @@ def checked(
     labels = as_labels(y, len(x), num_classes, metadata.class_names)
     y = np.asarray(y)
     y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
-    if class_weight is not None:
-        if weight is not None:
-            raise ValueError("Give `sample_weight` or `class_weight`, not both.")
-        weight = np.array([class_weight.get(label, 1.0) for label in range(num_classes)])[labels]
     if weight is not None:
         weight = np.asarray(weight, "float32").reshape(-1)
         if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
             raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
     return Arrays(x, y, weight)
+
+
+def weighted_by_class(arrays: Arrays, class_weight: Mapping[int, float], num_classes: int) -> Arrays:
+    if arrays.weight is not None:
+        raise ValueError("Give `sample_weight` or `class_weight`, not both.")
+    weights = np.array([class_weight.get(label, 1.0) for label in range(num_classes)], "float32")
+    return arrays._replace(weight=weights[as_labels(arrays.y, len(arrays.y), num_classes)])
 
 
 def split(arrays: Arrays, validation_split: float) -> tuple[Arrays, Arrays]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import warnings
 from collections.abc import Sequence
@@ -30,6 +31,13 @@ from swat_tf.training.supervisor import Supervisor
 from swat_tf.training.validation import validate
 
 FORMAT = "adversarial model"
+
+
+class _WeightsInMemory(io.BytesIO):
+    """HDF5 can crash the process when a write to disk fails. Keras knows a weights file by its name."""
+
+    def __str__(self) -> str:
+        return "memory.weights.h5"
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -177,19 +185,18 @@ class AdversarialModel(keras.Model):
         """
         if not self.compiled:
             raise ValueError("You must call `compile()` before `fit()`.")
-        train = self._checked(x, y, sample_weight, class_weight, steps_per_epoch)
+        train = self._checked(x, y, sample_weight, steps_per_epoch)
         if augment and not isinstance(train, feeding.Arrays):
             raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
         validation = None
         if validation_data is not None:
             parts = (validation_data,) if feeding.is_stream(validation_data) else validation_data
-            validation = self._checked(*keras.utils.unpack_x_y_sample_weight(parts), None, validation_steps)
+            validation = self._checked(*keras.utils.unpack_x_y_sample_weight(parts), validation_steps)
         elif validation_split:
             if not isinstance(train, feeding.Arrays):
                 raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
             train, validation = feeding.split(train, validation_split)
-        if not self.classifier.trainable_weights:
-            raise ValueError("The classifier has no trainable weights.")
+        self.network.check_trainable(self.is_attacked)
         with self.distribute_strategy.scope():
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
@@ -203,9 +210,13 @@ class AdversarialModel(keras.Model):
             settings |= {"shuffle": shuffle, "augment": bool(augment), "class_weight": repr(class_weight)}
             initial_epoch = max(initial_epoch, callbacks[-1].restore(self, train, settings))
         if isinstance(train, feeding.Arrays):
+            if class_weight is not None:
+                train, class_weight = (
+                    feeding.weighted_by_class(train, class_weight, self.network.num_classes),
+                    None,
+                )
             batch_size = batch_size or (-(-len(train.x) // steps_per_epoch) if steps_per_epoch else 32)
             train = feeding.batches(train, batch_size, supervisor.epoch_seed, shuffle, augment)
-            class_weight = None
         if isinstance(validation, feeding.Arrays):
             validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
         history = super().fit(
@@ -238,7 +249,7 @@ class AdversarialModel(keras.Model):
     ) -> Any:
         """As in Keras, with `robust_accuracy` under PGD-10. `swat_tf.evaluate` attacks much harder."""
         if not options.get("_use_cached_eval_dataset"):
-            x, y, sample_weight = self._checked(x, y, sample_weight, None, steps), None, None
+            x, y, sample_weight = self._checked(x, y, sample_weight, steps), None, None
             if isinstance(x, feeding.Arrays):
                 x, batch_size = feeding.batches(x, batch_size or 32), None
         self._validating = True
@@ -260,11 +271,11 @@ class AdversarialModel(keras.Model):
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **options: Any
     ) -> Any:
-        logs = super().train_on_batch(*self._checked(x, y, sample_weight, None, None), *args, **options)
+        logs = super().train_on_batch(*self._checked(x, y, sample_weight, None), *args, **options)
         self.faults.raise_if_any()
         return logs
 
-    def _checked(self, x: Any, y: Any, weight: Any, class_weight: Any, steps: int | None) -> Any:
+    def _checked(self, x: Any, y: Any, weight: Any, steps: int | None) -> Any:
         """Valid `Arrays`, or a stream whose first batch is valid. Builds the model to fit them."""
         stream = None
         if feeding.is_stream(x):
@@ -286,7 +297,7 @@ class AdversarialModel(keras.Model):
             raise ValueError(
                 f"The model was built for examples of shape {self.example_shape}, not {x.shape[1:]}."
             )
-        arrays = feeding.checked(x, y, weight, class_weight, self.metadata, self.network.num_classes)
+        arrays = feeding.checked(x, y, weight, self.metadata, self.network.num_classes)
         return arrays if stream is None else stream
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -336,6 +347,9 @@ class AdversarialModel(keras.Model):
             return
         if options or not overwrite or "://" in str(path):
             save(path, overwrite=overwrite, **options)
+        elif str(path).endswith(".weights.h5"):
+            save(contents := _WeightsInMemory())
+            atomic.write_bytes(path, contents.getvalue())
         else:
             with atomic.replacing(path) as scratch:
                 save(scratch)

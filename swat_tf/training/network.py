@@ -81,6 +81,21 @@ class Network:
         linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
         self._probabilities = in_unit_range and not (linear and getattr(self.classifier, "inputs", None))
 
+    def check_trainable(self, attacked: bool) -> None:
+        if not self.classifier.trainable_weights:
+            raise ValueError("The classifier has no trainable weights.")
+        if not attacked:
+            return
+        x = tf.zeros((2, *self.model_shape))
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(x)
+            output = single_output(self._forward(x, training=False))
+        if tape.gradient(output, x) is None:
+            raise ValueError(
+                "The classifier has no gradient with respect to its input, so the training attack would do "
+                "nothing. Look for rounding, `stop_gradient`, or a cast to integers such as tokens."
+            )
+
     def read_weights(self) -> State:
         """The trainable weights. Reading each once lets a graph share passes between attack and loss."""
         return {id(w): (w, tf.identity(w.value.value())) for w in self.classifier.trainable_weights}

@@ -52,7 +52,7 @@ class Replicas:
 
     def share(self) -> tf.Tensor:
         """This replica's fraction of the global batch."""
-        return 1.0 if self.count == 1 else tf.cast(self.size / self.total, tf.float32)
+        return tf.cast(self.size / self.total, tf.float32)
 
     def run_if(self, condition: tf.Tensor, function: Callable[..., None], *args: Any) -> None:
         """Calls `function(*args)` on all replicas or on none. `condition` must be the same on all."""

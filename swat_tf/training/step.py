@@ -55,6 +55,13 @@ class Passes:
         self.changes |= forward.changes
         return forward
 
+    def updates(self) -> Updates:
+        """What the passes would have assigned. Statistics are averaged, so that the replicas stay equal."""
+        return [
+            (variable, self._examples.mean(value) if variable.dtype == "float32" else value)
+            for variable, value in self.changes.values()
+        ]
+
     def penalty(self) -> tf.Tensor:
         """The classifier's regularisers, counted once however many passes ran."""
         return self._examples.mean(tf.reduce_mean([forward.penalty for forward in self.forwards.values()]))
@@ -111,7 +118,7 @@ class TrainingStep:
         gradients, input_gradient = tape.gradient(scaled, sources)
         batch.input_gradient = input_gradient[0] if input_gradient else None
 
-        updates = list(passes.changes.values())
+        updates = passes.updates()
         if last:
             self._log(loss, parts, passes, state)
             updates += self._probe(shard.task, perturbed) + method.update(batch)

@@ -50,7 +50,7 @@ def test_trains_on_two_replicas_with_an_empty_shard(name):
         lambda: methods.Free(replays=2, attack=attacks.FGSM()),
         lambda: methods.TRADES(attack=attacks.APGD(steps=3), weight_perturbation=0.01),
         lambda: methods.SWAT(
-            distance=layers.GeneralizedSlicedWasserstein(steps=2), attack=attacks.PGD(2, restarts=2)
+            0.01, distance=layers.GeneralizedSlicedWasserstein(steps=2), attack=attacks.PGD(2, restarts=2)
         ),
     ],
 )

@@ -176,13 +176,15 @@ def test_mixed_precision_gets_loss_scaling_and_learns_as_float32_does():
     assert_same_weights(model.classifier, reference.classifier, 5e-3)
 
 
-def test_a_model_without_gradients_is_not_validated_as_robust():
+def test_a_model_without_gradients_is_neither_validated_as_robust_nor_trained():
     blind = keras.Sequential(
         [keras.Input((6,)), keras.layers.Lambda(keras.ops.stop_gradient), linear_model(WEIGHTS, BIASES)]
     )
     with pytest.warns(UserWarning, match="no gradient"):
         results = wrap(blind).evaluate(X, Y, verbose=0, return_dict=True)
     assert (results["accuracy"], results["robust_accuracy"]) == (1, 0)
+    with pytest.raises(ValueError, match="training attack would do nothing"):
+        fit(wrap(blind))
 
 
 def test_one_step_attacks_are_refused_for_validation():
