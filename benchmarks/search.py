@@ -36,6 +36,11 @@ def memory(trials: int, replicas: int) -> None:
     y = rng.integers(3, size=10_000)
     x = (rng.normal(size=(3, 256))[y] / 8 + rng.normal(size=(len(y), 256))).astype("float32")
     sizes: list[float] = []
+
+    def record(finished: int, *_: object) -> None:
+        sizes.append(resident_megabytes())
+        print(f"After {finished} trials: {sizes[-1]:.0f} MB", flush=True)
+
     with tempfile.TemporaryDirectory() as folder:
         swat_tf.tune(
             lambda: swat_tf.networks.mlp((256,), 3, units=(16,)),
@@ -50,9 +55,8 @@ def memory(trials: int, replicas: int) -> None:
             directory=folder,
             strategy=strategy,
             verbose=False,
-            progress=lambda *_: sizes.append(resident_megabytes()),
+            progress=record,
         )
-    print("Resident MB after each trial:", *(f"{size:.0f}" for size in sizes[1:]))
     settled = sizes[SETTLING_TRIALS:]
     print(
         f"From trial {SETTLING_TRIALS} on: {np.polyfit(range(len(settled)), settled, 1)[0]:+.1f} MB a trial"
@@ -60,7 +64,7 @@ def memory(trials: int, replicas: int) -> None:
 
 
 def fashion_mnist(source: str, output: Path) -> None:
-    """12 trials of 3 epochs on 12,000 images, scored on 1,000 more, and tested on the first 2,000."""
+    """12 trials of 3 epochs on 6,000 images, scored on 500 more, and tested on the first 2,000."""
     data = swat_tf.data.load(source)
     (x, y), (x_test, y_test) = data.train, data.test
     with tempfile.TemporaryDirectory() as folder:
@@ -69,9 +73,10 @@ def fashion_mnist(source: str, output: Path) -> None:
         start = time.perf_counter()
         search = command(
             *("tune", "--data", file, "--preset", "fashion-mnist", "--output", output, "--max-trials", 12),
-            *("--epochs", 3, "--train-examples", 13_000, "--held-out", 1000, "--save-held-out", held_out),
+            *("--epochs", 3, "--train-examples", 6500, "--held-out", 500, "--save-held-out", held_out),
         )
-        print(f"{time.perf_counter() - start:.0f} s, from the command's start to its report")
+        seconds, times = time.perf_counter() - start, os.times()
+        print(f"It took {seconds:.0f} s, and {times.children_user + times.children_system:.0f} s of CPU")
         again = command("evaluate", search["path"], "--data", held_out, "--attacks", "quick")
     print(swat_tf.results.SearchResult.load(output / "search.json"))
     print(f"The export, attacked again on the held-out images: {again['robust_accuracy']:.1%}")

@@ -211,7 +211,7 @@ class _Runner:
         run = dataclasses.replace(run, training_seconds=seconds, measurement=found)
         if place:
             documents.write(place / "run.json", "comparison run", dataclasses.asdict(run))
-            shutil.rmtree(place / "attacks")
+            shutil.rmtree(place / "attacks", ignore_errors=True)
         return run
 
     def _trained(self, recipe: Preset, seed: int, place: Path | None) -> tuple[keras.Model, float]:

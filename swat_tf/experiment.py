@@ -72,7 +72,7 @@ class Experiment:
             method=method,
             epochs=None if epochs is None else whole_number("epochs", epochs),
             batch_size=None if batch_size is None else whole_number("batch_size", batch_size),
-            learning_rate=None if learning_rate is None else positive_number("learning_rate", learning_rate),
+            learning_rate=learning_rate and positive_number("learning_rate", learning_rate),
         )
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)

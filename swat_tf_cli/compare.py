@@ -74,7 +74,7 @@ def compare(
             export_models=export_models,
             strategy=strategy,
             progress=progress,
-            **experiments.library_arguments(job, epsilons),
+            **experiments.library_arguments(job, epsilon, epsilons),
         )
     if json:
         shell.print_json(result.to_dict())

@@ -12,9 +12,9 @@ from swat_tf_cli import options, setup, shell
 Suite = Annotated[Literal["quick", "standard"], typer.Option(help="standard is AutoAttack's four attacks.")]
 
 
-def library_arguments(job: setup.Setup, epsilons: str | None) -> dict[str, Any]:
+def library_arguments(job: setup.Setup, epsilon: str | None, epsilons: str | None) -> dict[str, Any]:
     return {
-        "epsilon": job.preset.epsilon,
+        "epsilon": None if epsilon is None else job.preset.epsilon,
         "epsilons": None if epsilons is None else options.numbers(epsilons, "--epsilons"),
         "preset": job.preset,
         "norm": job.norm,

@@ -60,8 +60,10 @@ def tune(
     """Search lambda, training epsilon and learning rate, and export the winner. Run it again to go on."""
     space = dict(map(_range, ranges or []))
     floor = None if min_clean_accuracy is None else _fraction(min_clean_accuracy)
-    if save_held_out and (save_held_out.suffix != ".npz" or save_held_out.exists()):
-        raise ValueError("--save-held-out takes the name of a new .npz file.")
+    if save_held_out and (
+        save_held_out.suffix != ".npz" or save_held_out.resolve() == Path(data or "").resolve()
+    ):
+        raise ValueError("--save-held-out takes the name of an .npz file, other than the data's.")
     strategy = setup.strategy()
 
     import swat_tf
@@ -102,7 +104,7 @@ def tune(
                 gradients=gradients,
                 strategy=strategy,
                 progress=progress,
-                **experiments.library_arguments(job, epsilons),
+                **experiments.library_arguments(job, epsilon, epsilons),
             )
         except swat_tf.tuning.NoWinner as error:
             search, no_winner = error.search, error

@@ -27,6 +27,7 @@ COMPLETED, ONE_CLASS, BELOW_FLOOR, SUSPECT, FAILED = (
     "failed",
 )
 OBJECTIVES = {"robust_accuracy": "robust accuracy", "auac": "AUAC"}
+_HEADINGS = {LAMBDA: "Lambda", TRAINING_EPSILON: "Epsilon", LEARNING_RATE: "Rate"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -206,7 +207,16 @@ class SearchResult(Displayed):
             )
             for trial in self.records
         ]
-        return display.Table(("Trial", *names, *["Epochs"] * with_epochs, *figures, "Status"), rows)
+        return display.Table(
+            (
+                "Trial",
+                *(_HEADINGS.get(name, name) for name in names),
+                *["Epochs"] * with_epochs,
+                *figures,
+                "Status",
+            ),
+            rows,
+        )
 
     def remarks(self) -> list[str]:
         remarks = [f"Note: trial {t.number}, {t.status}. {t.reason}" for t in self.records if t.reason]

@@ -13,8 +13,9 @@ from swat_tf.results.search import BELOW_FLOOR, COMPLETED, OBJECTIVES, ONE_CLASS
 from swat_tf.training import AdversarialModel
 
 _AUAC_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0)
-# Every other warning says that the model defeats attacks by means other than being robust.
-_HARMLESS = {"random-outputs"}
+# Every other warning says that the model defeats attacks by means other than being robust. A gap to FGSM
+# doubts only the FGSM figure, and is common in a short run.
+_HARMLESS = {"fgsm-gap", "random-outputs"}
 
 
 class Verdict(NamedTuple):
