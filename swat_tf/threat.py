@@ -67,14 +67,20 @@ class Threat:
                     f"{example_shape}. Give one number, or one per feature."
                 ) from None
 
-    def check_inputs(self, x: np.ndarray) -> None:
+    @property
+    def rounding(self) -> float:
+        """How far past the bounds float32 arithmetic, as in resizing an image, can carry a valid input."""
+        limits = np.abs(np.concatenate([bound.ravel() for bound in self.arrays()[1:]]))
+        return 1e-6 * float(limits[np.isfinite(limits)].max(initial=0))
+
+    def check_inputs(self, x: np.ndarray, slack: float = 0.0) -> None:
         """Refuses examples that an attack would have to clip: that would measure another problem."""
         self.check_shape(x.shape[1:])
         _, lower, upper = self.arrays()
         lowest, highest = x.min(axis=0), x.max(axis=0)
         if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
             raise ValueError("The inputs hold NaN or infinite values. Fill them in, or drop those examples.")
-        if np.any(lowest < lower) or np.any(highest > upper):
+        if np.any(lowest < lower - slack) or np.any(highest > upper + slack):
             raise ValueError(
                 f"The inputs range from {lowest.min():.9g} to {highest.max():.9g}, outside the bounds "
                 f"{self.bounds}. Rescale them, or pass their true range as `bounds` (None is unbounded) with "

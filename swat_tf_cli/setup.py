@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
+    from swat_tf.classifiers.live import LiveClassifier
     from swat_tf.data import Data
     from swat_tf.presets import Preset
 
@@ -44,7 +45,7 @@ class Setup:
 
     def build_classifier(self) -> keras.Model:
         return (
-            _load_classifier(self.model_file) if self.model_file else self.preset.build_classifier(self.data)
+            _open_model(self.model_file).model if self.model_file else self.preset.build_classifier(self.data)
         )
 
     @property
@@ -76,18 +77,24 @@ def prepare(
     limits = options.bounds(bounds, default=None)
 
     import swat_tf
-    from swat_tf.classifiers.live import declared_input_shape
     from swat_tf.examples import as_labels
+    from swat_tf.formats.metadata import Metadata
     from swat_tf.threat import Threat
 
     Threat(budget or 0.0, norm or "linf", limits)
     recipe = swat_tf.presets.get(preset) if preset else None
-    shape: Any = declared_input_shape(_load_classifier(model_file)) if model_file else None
+    saved = _open_model(model_file) if model_file else None
+    shape: Any = saved and saved.input_shape
+    recorded = saved.metadata if saved else Metadata()
+    norm = norm or (recorded.threat.norm if recorded.threat else "linf")
+    if bounds is None and recorded.threat:
+        limits = recorded.threat.bounds
     loaded = swat_tf.data.load(
         data or (recipe and recipe.data) or "",
+        class_names=recorded.class_names,
         label_column=label_column,
         ignore_columns=ignore_columns or (),
-        pixel_range=limits or (0.0, 1.0),
+        pixel_range=limits if limits and all(isinstance(limit, float) for limit in limits) else (0.0, 1.0),
         image_shape=shape if shape and len(shape) in (2, 3) and None not in shape else None,
     )
     if loaded.train is None:
@@ -103,22 +110,22 @@ def prepare(
         loaded,
         train=swat_tf.data.subsample(train, train_examples),
         test=test,
-        bounds=options.bounds(bounds, default=loaded.bounds),
+        bounds=limits if bounds or recorded.threat else loaded.bounds,
     )
     # A fault in the test part would otherwise come to light only after training.
-    Threat(recipe.epsilon, norm or "linf", loaded.bounds).check_inputs(test[0])
+    Threat(recipe.epsilon, norm, loaded.bounds).check_inputs(test[0])
     as_labels(test[1], len(test[0]), loaded.num_classes)
-    return Setup(loaded, recipe, norm or "linf", model_file)
+    return Setup(loaded, recipe, norm, model_file)
 
 
-def _load_classifier(path: Path) -> keras.Model:
+def _open_model(path: Path) -> LiveClassifier:
     from swat_tf import classifiers
     from swat_tf.classifiers.live import LiveClassifier
 
     loaded = classifiers.load(path)
     if not isinstance(loaded, LiveClassifier):
         raise ValueError(f"{path} can't be trained. --model takes a .keras file.")
-    return loaded.model
+    return loaded
 
 
 def strategy() -> tf.distribute.Strategy:

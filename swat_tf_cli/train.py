@@ -61,7 +61,8 @@ def train(
     if (output / "saved_model.pb").exists():
         raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
     # Named for the settings, so that the same command finds it and another doesn't.
-    checkpoints = output / f".training-{hashlib.sha256(repr(settings).encode()).hexdigest()[:12]}"
+    digest = hashlib.sha256(repr(settings).encode() + (model_file.read_bytes() if model_file else b""))
+    checkpoints = output / f".training-{digest.hexdigest()[:12]}"
 
     keras.utils.set_random_seed(seed)
     with strategy.scope():

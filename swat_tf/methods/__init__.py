@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from swat_tf.attacks import FGSM
+from swat_tf.configurable import constructor_arguments
 from swat_tf.methods.alp import ALP
 from swat_tf.methods.atda import ATDA
 from swat_tf.methods.base import GUARDED, Method
@@ -54,7 +55,7 @@ NAMES = tuple(_BY_NAME)
 def get(method: str | Method, **options: Any) -> Method:
     """A new, untrained method: the one of that name, or a copy of the one given, with `options` changed."""
     if isinstance(method, Method):
-        return type(method).from_config({**method.get_config(), **options})
+        return type(method)(**constructor_arguments(method, Method) | options)
     if method not in NAMES:
         raise ValueError(f"Unknown method {method!r}. Give a `Method`, or one of: {', '.join(NAMES)}.")
     return _BY_NAME[method](**options)

@@ -49,6 +49,7 @@ class Method(keras.layers.Layer):
             raise ValueError(f"`attack` must be an Attack, 'guarded' or None. Received: {attack!r}.")
         if not 0 <= warmup <= 1:
             raise ValueError(f"`warmup` is a fraction of training, from 0 to 1. Received: {warmup!r}.")
+        self.in_use = False
         self.attack = attack
         self.warmup = warmup
         self.weight_perturbation = not_negative("weight_perturbation", weight_perturbation)

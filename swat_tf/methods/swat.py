@@ -40,11 +40,12 @@ class SWAT(Method):
         self.weight = not_negative("weight", weight)
         self.num_directions = num_directions
         self.by_label = by_label
-        self.distance = distance or layers.SlicedWasserstein(num_directions)
+        self.distance = distance
+        self.sliced = layers.SlicedWasserstein(num_directions)
 
     def loss(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {
             "clean": batch.clean.loss,
             "adversarial": batch.adversarial.loss,
-            "distance": self.weight * batch.distance(self.distance, self.by_label),
+            "distance": self.weight * batch.distance(self.distance or self.sliced, self.by_label),
         }

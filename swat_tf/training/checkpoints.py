@@ -25,8 +25,7 @@ class Checkpoints(keras.callbacks.Callback):
         """Loads the folder's latest state into `model`, and returns the number of finished epochs."""
         identity = {
             "network": fingerprint.of_network(model.classifier),
-            "method": fingerprint.of_network(model.method),
-            "optimizer": fingerprint.of_network(model.optimizer),
+            **model.identity,
             "threat": model.threat.to_dict(),
             "seed": model.seed,
             "data": _fingerprint_of(data),

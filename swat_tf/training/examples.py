@@ -23,6 +23,9 @@ class Examples:
         self._model = model
         self.replicas = Replicas(x)
         self.x = self.replicas.fill(tf.cast(x, tf.float32))
+        if y.dtype == tf.string:
+            matches = tf.reshape(y, [-1, 1]) == tf.constant(model.class_names)
+            y = tf.where(tf.reduce_any(matches, axis=1), tf.argmax(matches, 1, tf.int32), -1)
         self.y = self.replicas.fill(y)
         self.weight = (
             None if weight is None else self.replicas.fill(tf.reshape(tf.cast(weight, tf.float32), [-1]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keras
 import tensorflow as tf
 
-from swat_tf.ball import Ball
+from swat_tf.threat import Threat
 from swat_tf.training.replicas import Replicas
 
 
@@ -17,10 +17,10 @@ class TrainingDiverged(FloatingPointError):
 Checks = list[tuple[Exception, tf.Tensor]]
 
 
-def of_data(ball: Ball, labels: tf.Tensor, num_classes: int) -> Checks:
+def of_data(x: tf.Tensor, threat: Threat, labels: tf.Tensor, num_classes: int) -> Checks:
     """Arrays are checked before training starts. These catch the same faults deep inside a stream."""
-    x = ball.center
-    outside = tf.reduce_any((x < ball.lower) | (x > ball.upper))
+    _, lower, upper = threat.arrays()
+    outside = tf.reduce_any((x < lower - threat.rounding) | (x > upper + threat.rounding))
     unknown = tf.reduce_any((labels < 0) | (labels >= num_classes))
     return [
         (ValueError("A batch of inputs holds NaN or infinite values."), ~_is_finite(x)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -55,7 +55,7 @@ def checked(x: Any, y: Any, weight: Any, metadata: Metadata, num_classes: int) -
     """Valid arrays. Numeric labels keep their form, which the user's loss and metrics expect."""
     x = as_inputs(x)
     assert metadata.threat is not None
-    metadata.threat.check_inputs(x)
+    metadata.threat.check_inputs(x, slack=metadata.threat.rounding)
     labels = as_labels(y, len(x), num_classes, metadata.class_names)
     y = np.asarray(y)
     y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
@@ -66,10 +66,17 @@ def checked(x: Any, y: Any, weight: Any, metadata: Metadata, num_classes: int) -
     return Arrays(x, y, weight)
 
 
-def weighted_by_class(arrays: Arrays, class_weight: Mapping[int, float], num_classes: int) -> Arrays:
+def weighted_by_class(
+    arrays: Arrays, class_weight: Mapping[Any, float] | None, names: Sequence[str] | None, num_classes: int
+) -> Arrays:
+    if not class_weight:
+        return arrays
     if arrays.weight is not None:
         raise ValueError("Give `sample_weight` or `class_weight`, not both.")
-    weights = np.array([class_weight.get(label, 1.0) for label in range(num_classes)], "float32")
+    weights = np.ones(num_classes, "float32")
+    weights[as_labels(list(class_weight), len(class_weight), num_classes, names)] = list(
+        class_weight.values()
+    )
     return arrays._replace(weight=weights[as_labels(arrays.y, len(arrays.y), num_classes)])
 
 

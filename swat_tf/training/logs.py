@@ -61,11 +61,12 @@ class Logs(keras.layers.Layer):
 
     def results(self, metrics: Sequence[keras.Metric], validating: bool) -> dict[str, tf.Tensor]:
         """Our figures and those of the user's `metrics`, whose own `accuracy` replaces ours."""
-        results = {"loss": self.loss.result(), "accuracy": self.accuracy.result()}
+        results = {"loss": self.loss.result()}
         for metric in metrics:
             if metric.name != "loss" and not any(metric is own for own in self.metrics):
                 result = metric.result()
                 results |= result if isinstance(result, dict) else {metric.name: result}
+        results.setdefault("accuracy", self.accuracy.result())
         return results | (
             {"robust_accuracy": self.robust_accuracy.result()} if validating else self.parts.result()
         )

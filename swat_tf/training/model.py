@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,9 +14,10 @@ import tensorflow as tf
 
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
+from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.configurable import constructor_arguments
 from swat_tf.examples import as_inputs
-from swat_tf.formats import atomic, documents
+from swat_tf.formats import documents, fingerprint
 from swat_tf.formats.metadata import Metadata
 from swat_tf.threat import Bounds, Threat
 from swat_tf.training import feeding, workers
@@ -25,12 +27,15 @@ from swat_tf.training.faults import FaultRecord
 from swat_tf.training.guard import CollapseGuard
 from swat_tf.training.logs import Logs, maximise_accuracies
 from swat_tf.training.network import Network, all_layers
+from swat_tf.training.portable_model import PortableModel
 from swat_tf.training.progress import Progress
 from swat_tf.training.step import TrainingStep
 from swat_tf.training.supervisor import Supervisor
 from swat_tf.training.validation import validate
 
 FORMAT = "adversarial model"
+# Stands in for an axis whose length varies.
+TRIAL_LENGTH = 32
 
 
 class _WeightsInMemory(io.BytesIO):
@@ -41,7 +46,7 @@ class _WeightsInMemory(io.BytesIO):
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
-class AdversarialModel(keras.Model):
+class AdversarialModel(PortableModel):
     """Wraps a classifier so that `fit` trains it, in place, against adversarial examples.
 
     ```python
@@ -79,17 +84,17 @@ class AdversarialModel(keras.Model):
             raise ValueError(f"`classifier` must be a Keras 3 model. Received a {type(classifier).__name__}.")
         self.classifier = classifier
         self.threat = Threat(epsilon, norm, bounds)
-        # A method that has trained another model brings that model's state.
-        self.method = (
-            method if isinstance(method, methods.Method) and not method.built else methods.get(method)
-        )
+        # A method that another model uses holds that model's state.
+        is_free = isinstance(method, methods.Method) and not method.in_use
+        self.method: methods.Method = method if is_free else methods.get(method)  # type: ignore[assignment]
+        self.method.in_use = True
+        # Taken before training changes them: what a folder must share with this run to resume it.
+        self.identity = {"method": fingerprint.of_network(self.method)}
         self.seed = seed
         self.class_names = None if class_names is None else tuple(str(name) for name in class_names)
         self.validation_attack = validation_attack or PGD(steps=10, step_size=0.25)
-        if getattr(self.validation_attack, "steps", None) == 1:
-            raise ValueError(
-                "`validation_attack` must take several steps: resisting one step is not robustness."
-            )
+        if not self.validation_attack.multi_step:
+            raise ValueError("`validation_attack` must be a multi-step attack, such as PGD(steps=10).")
         self.progress = Progress(seed)
         self.guard = CollapseGuard(adapts=self.method.attack_in_force == methods.GUARDED)
         self.faults = FaultRecord()
@@ -115,11 +120,14 @@ class AdversarialModel(keras.Model):
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if self.example_shape is not None:
             return
-        example_shape: Any = tuple(input_shape[1:])
+        example_shape = tuple(size or TRIAL_LENGTH for size in input_shape[1:])
         self.threat.check_shape(example_shape)
         with self.distribute_strategy.scope(), tf.init_scope():
             self.network = Network(self.classifier, self.method, example_shape)
             self.method.build_state(example_shape, self.network.num_classes, self.network.feature_sizes)
+        in_scope = self.distribute_strategy.extended.variable_created_in_scope
+        if not all(in_scope(weight.value) for weight in self.classifier.weights):
+            raise ValueError("Make the classifier and the wrapper inside the same `strategy.scope()`.")
         if self.class_names and len(self.class_names) != self.network.num_classes:
             raise ValueError(
                 f"There are {len(self.class_names)} class names for {self.network.num_classes} classes."
@@ -141,6 +149,8 @@ class AdversarialModel(keras.Model):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.loss = loss
             super().compile(optimizer, loss, *args, **options)
+        self.identity["optimizer"] = fingerprint.of_network(optimizer)
+        self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_network(loss)
 
     def get_compile_config(self) -> Any:
         return super().get_compile_config()
@@ -196,7 +206,7 @@ class AdversarialModel(keras.Model):
             if not isinstance(train, feeding.Arrays):
                 raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
             train, validation = feeding.split(train, validation_split)
-        self.network.check_trainable(self.is_attacked)
+        self.network.prepare_to_train(self.is_attacked)
         with self.distribute_strategy.scope():
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
@@ -210,11 +220,8 @@ class AdversarialModel(keras.Model):
             settings |= {"shuffle": shuffle, "augment": bool(augment), "class_weight": repr(class_weight)}
             initial_epoch = max(initial_epoch, callbacks[-1].restore(self, train, settings))
         if isinstance(train, feeding.Arrays):
-            if class_weight is not None:
-                train, class_weight = (
-                    feeding.weighted_by_class(train, class_weight, self.network.num_classes),
-                    None,
-                )
+            train = feeding.weighted_by_class(train, class_weight, self.class_names, self.network.num_classes)
+            class_weight = None
             batch_size = batch_size or (-(-len(train.x) // steps_per_epoch) if steps_per_epoch else 32)
             train = feeding.batches(train, batch_size, supervisor.epoch_seed, shuffle, augment)
         if isinstance(validation, feeding.Arrays):
@@ -233,6 +240,12 @@ class AdversarialModel(keras.Model):
             validation_freq=validation_freq,
         )
         workers.wait_for_all(self.distribute_strategy)
+        if self.is_attacked and self.progress.is_warming_up():
+            warnings.warn(
+                "These weights are from before epsilon had warmed up to its full size. Train for longer, or "
+                "give the method a smaller `warmup`.",
+                stacklevel=2,
+            )
         return history
 
     def evaluate(
@@ -252,11 +265,48 @@ class AdversarialModel(keras.Model):
             x, y, sample_weight = self._checked(x, y, sample_weight, steps), None, None
             if isinstance(x, feeding.Arrays):
                 x, batch_size = feeding.batches(x, batch_size or 32), None
-        self._validating = True
-        try:
-            results = super().evaluate(
+        with self._validation():
+            logs = super().evaluate(
                 x, y, batch_size, verbose, sample_weight, steps, callbacks, True, **options
             )
+        return self._as_asked(logs, return_dict)
+
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        batch = self._checked(x, y, sample_weight, None)
+        with self._validation():
+            logs = super().test_on_batch(*batch, return_dict=True)
+        return self._as_asked(logs, return_dict)
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        batch = self._checked(x, y, sample_weight, None)
+        if self.train_function is None:
+            self.network.prepare_to_train(self.is_attacked)
+        logs = super().train_on_batch(*batch, class_weight, return_dict=True)
+        self.faults.raise_if_any()
+        return self._as_asked(logs, return_dict)
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The order of `evaluate`'s list: the loss, the compiled metrics, and then ours."""
+        return list(self._logs(validating=True))
+
+    def _as_asked(self, logs: dict[str, Any], return_dict: bool) -> Any:
+        return logs if return_dict else [logs[name] for name in self.metrics_names if name in logs]
+
+    @contextlib.contextmanager
+    def _validation(self) -> Iterator[None]:
+        self._validating = True
+        try:
+            yield
         finally:
             self._validating = False
         self.faults.raise_if_any()
@@ -264,16 +314,8 @@ class AdversarialModel(keras.Model):
             warnings.warn(
                 "The classifier gives no gradient on some examples, so `robust_accuracy` doesn't count them. "
                 "`swat_tf.evaluate` has attacks that need none.",
-                stacklevel=2,
+                stacklevel=4,
             )
-        return results if return_dict else [results.pop("loss"), *results.values()]
-
-    def train_on_batch(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **options: Any
-    ) -> Any:
-        logs = super().train_on_batch(*self._checked(x, y, sample_weight, None), *args, **options)
-        self.faults.raise_if_any()
-        return logs
 
     def _checked(self, x: Any, y: Any, weight: Any, steps: int | None) -> Any:
         """Valid `Arrays`, or a stream whose first batch is valid. Builds the model to fit them."""
@@ -289,24 +331,18 @@ class AdversarialModel(keras.Model):
                 x = feeding.shared_by_example(x)
             stream, (x, y, weight) = feeding.first_batch(x, self.distribute_strategy)
         x = as_inputs(x)
-        if self.built:
-            self.network.inspect()
-        else:
-            self.build((None, *x.shape[1:]))
-        if x.shape[1:] != self.example_shape:
-            raise ValueError(
-                f"The model was built for examples of shape {self.example_shape}, not {x.shape[1:]}."
-            )
+        self.build((None, *x.shape[1:]))
+        self.network.inspect(x.shape[1:])
         arrays = feeding.checked(x, y, weight, self.metadata, self.network.num_classes)
         return arrays if stream is None else stream
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         TrainingStep(self, Examples(self, data)).run()
-        return self._step_logs(validating=False)
+        return self._reducible(self._logs(validating=False))
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
         validate(self, Examples(self, data))
-        return self._step_logs(validating=True)
+        return self._reducible(self._logs(validating=True))
 
     def get_metrics_result(self) -> dict[str, tf.Tensor]:
         return self._logs(self._validating)
@@ -321,38 +357,13 @@ class AdversarialModel(keras.Model):
             logs["attack_steps"] = tf.identity(self.guard.steps.value)
         return logs
 
-    def _step_logs(self, validating: bool) -> dict[str, tf.Tensor]:
-        logs = self._logs(validating)
-        if workers.are_several(self.distribute_strategy):
-            # Keras averages the workers' logs along an axis that scalars lack.
-            return {name: tf.expand_dims(value, 0) for name, value in logs.items()}
-        return logs
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        # Keras would add up the first batch's shards, which fails if they differ or are on other workers.
-        if iterator is not None and self._distribute_strategy is not None:
-            _, _, batches = next(iter(iterator))
-            data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]
-        super()._maybe_symbolic_build(data_batch=data_batch)
-
-    def save(self, filepath: Any, overwrite: bool = True, **options: Any) -> None:
-        """As in Keras, but a crash leaves the old file whole, and only the chief writes."""
-        self._write(super().save, filepath, overwrite, options)
-
-    def save_weights(self, filepath: Any, overwrite: bool = True, **options: Any) -> None:
-        self._write(super().save_weights, filepath, overwrite, options)
-
-    def _write(self, save: Any, path: Any, overwrite: bool, options: dict[str, Any]) -> None:
-        if not workers.is_chief(self.distribute_strategy):
-            return
-        if options or not overwrite or "://" in str(path):
-            save(path, overwrite=overwrite, **options)
-        elif str(path).endswith(".weights.h5"):
-            save(contents := _WeightsInMemory())
-            atomic.write_bytes(path, contents.getvalue())
-        else:
-            with atomic.replacing(path) as scratch:
-                save(scratch)
+    def load_weights(self, *args: Any, **options: Any) -> None:
+        shape = declared_input_shape(self.classifier)
+        if not self.built and shape is not None:
+            self.build((None, *shape))
+            if self.compiled:
+                self.optimizer.build(self.trainable_variables)
+        super().load_weights(*args, **options)
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: getattr(self, name) for name in ("classifier", "method", "validation_attack")}

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers.base import fit_shape
 from swat_tf.classifiers.live import declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
 from swat_tf.methods import Method
+
+# Some augmentation layers pick another operation on each draw.
+_AUGMENTATION_DRAWS = 16
 
 # Values for some of the classifier's variables, by `id`.
 State = dict[int, tuple[keras.Variable, tf.Tensor]]
@@ -57,8 +62,8 @@ class Network:
 
     def __init__(self, classifier: keras.Model, method: Method, example_shape: tuple[int, ...]) -> None:
         self.classifier = classifier
-        self.example_shape = example_shape
-        self.model_shape = fit_shape(example_shape, declared_input_shape(classifier))
+        self._declared_shape = declared_input_shape(classifier)
+        self.model_shape = fit_shape(example_shape, self._declared_shape)
         if not classifier.built:
             classifier(tf.zeros((1, *self.model_shape)))
         self._forward = on_float_array(classifier)
@@ -68,11 +73,14 @@ class Network:
             keras.Model(classifier.inputs[0], [classifier.outputs[0], *hidden]) if hidden else None
         )
         self._random_states = [v for v in classifier.variables if v.name == "seed_generator_state"]
-        self.synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
-        self.inspect()
+        # Synchronized BatchNorm joins the replicas, which it can't do from inside an attack's loop.
+        synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
+        self.attacks_in_training_mode = method.attacks_in_training_mode and not synchronizes
+        self.inspect(example_shape)
 
-    def inspect(self) -> None:
-        """Learns what the classifier returns, with the weights that it has now."""
+    def inspect(self, example_shape: tuple[int, ...]) -> None:
+        """Checks that the classifier takes such examples, and learns what its present weights return."""
+        fit_shape(example_shape, self._declared_shape)
         self.num_classes, in_unit_range = probe_outputs(
             lambda x: single_output(self._forward(x, training=False)), self.model_shape
         )
@@ -81,20 +89,39 @@ class Network:
         linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
         self._probabilities = in_unit_range and not (linear and getattr(self.classifier, "inputs", None))
 
-    def check_trainable(self, attacked: bool) -> None:
+    def prepare_to_train(self, attacked: bool) -> None:
+        """Makes sure that a training attack will have a gradient: without one it silently does nothing."""
         if not self.classifier.trainable_weights:
             raise ValueError("The classifier has no trainable weights.")
         if not attacked:
             return
-        x = tf.zeros((2, *self.model_shape))
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(x)
-            output = single_output(self._forward(x, training=False))
-        if tape.gradient(output, x) is None:
+        slope = self._slope(training=False)
+        if slope is None:
             raise ValueError(
                 "The classifier has no gradient with respect to its input, so the training attack would do "
                 "nothing. Look for rounding, `stop_gradient`, or a cast to integers such as tokens."
             )
+        augments = any(".preprocessing." in type(layer).__module__ for layer in all_layers(self.classifier))
+        if not (self.attacks_in_training_mode and self._random_states):
+            return
+        slopes = (self._slope(True, seed) for seed in range(_AUGMENTATION_DRAWS if augments else 1))
+        if any(each is None or (slope and not each) for each in slopes):
+            self.attacks_in_training_mode = False
+            warnings.warn(
+                "A random layer in the classifier blocks gradients while training, as colour augmentation "
+                "does, so the attack runs in inference mode. For a stronger attack, take augmentation out of "
+                "the model and pass it to `fit` as `augment`.",
+                stacklevel=3,
+            )
+
+    def _slope(self, training: bool, seed: int = 0) -> float | None:
+        x = tf.constant(np.random.default_rng(seed).uniform(size=(4, *self.model_shape)), tf.float32)
+        state = self.random_state(tf.constant([seed, 0]))
+        with tf.GradientTape(watch_accessed_variables=False) as tape, _RecordingScope(state):
+            tape.watch(x)
+            score = to_logits(single_output(self._forward(x, training=training)), False)[0, -1]
+        gradient = tape.gradient(score, x)
+        return None if gradient is None else float(tf.reduce_sum(tf.abs(gradient)))
 
     def read_weights(self) -> State:
         """The trainable weights. Reading each once lets a graph share passes between attack and loss."""
@@ -108,8 +135,8 @@ class Network:
         }
 
     def __call__(self, x: tf.Tensor, state: State, training: bool) -> Forward:
-        if self.model_shape != self.example_shape:
-            x = tf.reshape(x, [-1, *self.model_shape])
+        if x.shape.rank - 1 != len(self.model_shape):
+            x = x[..., None] if x.shape.rank - 1 < len(self.model_shape) else x[..., 0]
         with _RecordingScope(state) as scope:
             if self._with_features is None:
                 output, hidden = single_output(self._forward(x, training=training)), []

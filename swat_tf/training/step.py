@@ -130,8 +130,7 @@ class TrainingStep:
 
     def _shard(self, state: State, seed: tf.Tensor, previous: Batch | None) -> Shard:
         network, examples = self._model.network, self._examples
-        # Synchronized BatchNorm joins the replicas, which it can't do from inside an attack's loop.
-        training = self._method.attacks_in_training_mode and not network.synchronizes
+        training = network.attacks_in_training_mode
         task = Task(
             lambda x: network(x, state, training).logits, self._ball, examples.labels, seed, training=True
         )
@@ -187,7 +186,9 @@ class TrainingStep:
         # Loss scaling overflows now and then by design, and skips those steps itself.
         if not isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             numbers["gradient"] = tf.stack([tf.cast(tf.reduce_sum(g), tf.float32) for g in gradients])
-        checks = faults.of_data(self._ball, self._examples.labels, model.network.num_classes)
+        checks = faults.of_data(
+            self._examples.x, model.threat, self._examples.labels, model.network.num_classes
+        )
 
         def apply(gradients: list[tf.Tensor], values: list[tf.Tensor]) -> None:
             for (variable, _), value in zip(updates, values, strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import keras
@@ -35,11 +34,3 @@ class Supervisor(keras.callbacks.Callback):
         self._warned = self._warned or self.model.guard.warn_if_collapsed()
         if self.params["steps"] is None and epoch + 1 < self.params["epochs"]:
             self.model.progress.end_warmup()
-
-    def on_train_end(self, logs: Any = None) -> None:
-        if self.model.is_attacked and self.model.progress.is_warming_up():
-            warnings.warn(
-                "Training ended before epsilon had warmed up to its full size. Train for longer, or give the "
-                "method a smaller `warmup`.",
-                stacklevel=2,
-            )

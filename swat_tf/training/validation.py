@@ -21,14 +21,20 @@ def validate(model: AdversarialModel, examples: Examples) -> None:
     replicas, labels = examples.replicas, examples.labels
     state = model.network.read_weights()
     clean = model.network(examples.x, state, training=False)
-    examples.log(clean, examples.loss(clean) + examples.mean(clean.penalty))
 
     ball = Ball.around(examples.x, model.threat)
-    model.faults.all_clear(faults.of_data(ball, labels, model.network.num_classes), replicas)
+    model.faults.all_clear(
+        faults.of_data(examples.x, model.threat, labels, model.network.num_classes), replicas
+    )
     # One seed for every epoch, so that they differ only in their weights.
     task = Task(lambda x: model.network(x, state, False).logits, ball, labels, seeds.fold(0), training=True)
     attacked = ball.project(model.validation_attack.perturb(task))
     logits, gradient = task.gradient(attacked)
+    loss = examples.loss(clean)
+    if model.is_attacked:
+        # Callbacks select on this by default, and the clean loss alone is lowest during the warm-up.
+        loss = (loss + examples.loss(model.network(attacked, state, training=False))) / 2
+    examples.log(clean, loss + examples.mean(clean.penalty))
     survived = is_correct(clean.logits, labels) & is_correct(logits, labels)
     # Surviving an attack that had no gradient to follow shows nothing.
     tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0

@@ -71,3 +71,11 @@ def test_two_processes_learn_what_one_does_and_only_the_chief_writes(tmp_path):
         np.testing.assert_allclose(learnt, single.classifier.get_weights()[0], atol=1e-5)
     assert {path.name for path in (tmp_path / "0").iterdir()} == {"model.keras", "export", "run"}
     assert not (tmp_path / "1").exists()
+
+
+def test_a_classifier_made_outside_the_scope_is_refused():
+    classifier = mlp()
+    with two_replicas().scope():
+        model = wrap(classifier)
+    with pytest.raises(ValueError, match="inside the same"):
+        fit(model)

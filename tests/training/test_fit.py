@@ -85,7 +85,7 @@ def test_an_interrupted_run_ends_where_a_whole_one_does(tmp_path, keeper):
     whole, resumed = dropout_model(), dropout_model()
     fit(whole, epochs=4)
     with pytest.raises(KeyboardInterrupt):
-        run(dropout_model(), Crash())
+        run(resumed if keeper == "directory" else dropout_model(), Crash())
     assert len(run(resumed)["loss"]) == 2
     assert_same_weights(resumed, whole)
 
@@ -98,6 +98,7 @@ def test_a_folder_of_another_run_is_refused_and_left_alone(tmp_path):
         (wrap(mlp(), "natural", epsilon=0.1), X, "threat"),
         (wrap(mlp(activation="softmax"), "natural"), X, "network"),
         (wrap(mlp(), "fast"), X, "method"),
+        (wrap(mlp(), "natural", loss="hinge"), X, "loss"),
         (wrap(mlp(), "natural", keras.optimizers.SGD(0.2)), X, "optimizer"),
     ]:
         with pytest.raises(ValueError, match=f"differs in {difference}"):
@@ -127,6 +128,22 @@ def test_unbuilt_classifiers_train_and_round_trip(tmp_path, build):
     fit(model, y=names)
     fit(loaded)
     assert_same_weights(loaded, model)
+
+
+def test_sequences_of_any_length_with_text_labels_and_a_rounding_error(tmp_path):
+    def build():
+        keras.utils.set_random_seed(0)
+        layers = [keras.Input((None, 2)), keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(3)]
+        return wrap(keras.Sequential(layers), "fast", options={"class_names": ["c", "a", "b"]})
+
+    long = np.minimum(2 * X, np.nextafter(1, 2, dtype="float32")).reshape(-1, 3, 2)
+    named, numbered, fresh = build(), build(), build()
+    dataset = tf.data.Dataset.from_tensor_slices((long, np.array(["c", "a", "b"])[Y])).batch(11)
+    fit(named, dataset, None, validation_data=(long[:, :2], Y))
+    fit(numbered, long, shuffle=False)
+    named.save_weights(tmp_path / "model.weights.h5")
+    fresh.load_weights(tmp_path / "model.weights.h5")
+    assert_same_weights(fresh, numbered)
 
 
 def test_a_wrapper_saved_in_format_1_opens_whole():

@@ -187,6 +187,34 @@ def test_a_model_without_gradients_is_neither_validated_as_robust_nor_trained():
         fit(wrap(blind))
 
 
-def test_one_step_attacks_are_refused_for_validation():
-    with pytest.raises(ValueError, match="several steps"):
-        swat_tf.AdversarialModel(mlp(), 0.1, validation_attack=attacks.FGSM())
+def test_weak_attacks_are_refused_for_validation():
+    with pytest.raises(ValueError, match="multi-step"):
+        swat_tf.AdversarialModel(mlp(), 0.1, validation_attack=attacks.PGD(2, step_size=0.01))
+
+
+def test_results_come_in_the_order_compiled_and_the_loss_counts_attacked_examples():
+    top_two = keras.metrics.SparseTopKCategoricalAccuracy(2, name="top_two")
+    model = wrap(linear_model(WEIGHTS[:, :2], BIASES[:2]), metrics=[top_two])
+    y = (X @ WEIGHTS[:, :2] + BIASES[:2]).argmax(axis=1)
+    slope = np.abs(WEIGHTS[:, 0] - WEIGHTS[:, 1]).sum()
+    distances = distance_to_boundary(WEIGHTS[:, :2], BIASES[:2], X, y)
+    loss = np.logaddexp(0, -slope * np.array([distances, distances - 0.05])).mean()
+    expected = pytest.approx([loss, 1, 1, np.mean(distances > 0.05)], rel=1e-4)
+    assert model.test_on_batch(X, y) == expected
+    assert model.evaluate(X, y, batch_size=len(X), verbose=0) == expected
+    assert model.metrics_names == ["loss", "top_two", "accuracy", "robust_accuracy"]
+    with pytest.raises(ValueError, match="outside the bounds"):
+        model.test_on_batch(X * 255, y)
+
+
+def test_colour_augmentation_does_not_switch_the_attack_off():
+    class Reach(methods.Madry):
+        def loss(self, batch):
+            moved = keras.ops.abs(batch.perturbed - batch.shard.task.ball.center)
+            return super().loss(batch) | {"reach": keras.ops.mean(moved)}
+
+    layers_ = [keras.layers.RandomSaturation(0.1, (0, 1)), keras.layers.Flatten(), keras.layers.Dense(3)]
+    model = wrap(keras.Sequential([keras.Input((2, 1, 3)), *layers_]), Reach(attack=attacks.FGSM(), warmup=0))
+    with pytest.warns(UserWarning, match="blocks gradients"):
+        history = fit(model, X.reshape(-1, 2, 1, 3))
+    assert history["reach_loss"] == pytest.approx([0.05], rel=1e-4)
