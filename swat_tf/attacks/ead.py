@@ -28,6 +28,8 @@ class EAD(PenaltyAttack):
         rule: Which success to keep: `"en"` the least elastic-net distance, `"l1"` the least L1 distance.
     """
 
+    sparse = True
+
     def __init__(
         self,
         steps: int = 1000,

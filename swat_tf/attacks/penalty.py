@@ -22,6 +22,8 @@ class PenaltyAttack(MinimalAttack):
     c grows tenfold until the first success, and is then bisected. A subclass gives the optimiser.
     """
 
+    sparse = False
+
     def __init__(
         self, steps: int, search_steps: int, constant: float, learning_rate: float, confidence: float
     ) -> None:
@@ -64,8 +66,10 @@ class PenaltyAttack(MinimalAttack):
             return best.x
         # The penalty follows the highest wrong logit, which need not have the nearest boundary. DeepFool
         # compares the boundaries, for a few more gradients.
-        other = DeepFool(10).minimize(task)
-        works = _succeeds(task.logits(other), task.labels, goal)
+        other = DeepFool().minimize(task)
+        works = _succeeds(task.logits(other), task.labels, zeros + self.confidence)
+        if self.sparse:  # DeepFool changes every feature, so it only stands in for a failure.
+            works &= best.score == -np.inf
         distance = self.distance((other - ball.center) / fixed["scale"])
         return _draw_back(task, best.updated(Best(other, tf.where(works, -distance, -np.inf))).x, goal)
 
@@ -79,8 +83,8 @@ class PenaltyAttack(MinimalAttack):
         move = (x - task.ball.center) / scale
         distance = self.distance(move)
         least = tf.minimum(state["least_loss"], distance + penalty(logits, task.labels))
-        # After each tenth of the steps, an example whose loss has stopped falling leaves the round.
-        check = number % max(self.steps // 10, 10) == 0
+        # After each twentieth of the steps, an example whose loss fell by under 0.1% leaves the round.
+        check = number % max(self.steps // 20, 10) == 0
         stalled = check & (least > 0.999 * state["loss_at_check"])
         visit = Visit(x, logits, _succeeds(logits, task.labels, state["goal"]), stalled, score=-distance)
         watch = {"least_loss": least, "loss_at_check": tf.where(check, least, state["loss_at_check"])}
