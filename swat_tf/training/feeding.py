@@ -100,7 +100,8 @@ def batches(
     """One pass over the arrays. Its order and augmentation follow from the value of `epoch_seed`."""
     count = len(arrays.x)
     with tf.device("CPU"):
-        columns = tuple(tf.constant(column) for column in arrays if column is not None)
+        # A function that captured the copy would keep it until Python next collects cycles.
+        everything = tf.data.Dataset.from_tensors(tuple(c for c in arrays if c is not None)).repeat()
 
     def indices(_: tf.Tensor) -> tf.data.Dataset:
         order = tf.range(count)
@@ -108,11 +109,12 @@ def batches(
             order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed, dtype=tf.float64))
         return tf.data.Dataset.from_tensor_slices(order)
 
-    def take(number: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def take(number: tf.Tensor, rows: tf.Tensor, columns: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
         x, *others = (tf.gather(column, rows) for column in columns)
         return (augment(x, seeds.fold(tf.cast(epoch_seed, tf.int32), number)) if augment else x, *others)
 
-    dataset = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size).enumerate().map(take)
+    rows = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size)
+    dataset = tf.data.Dataset.zip(tf.data.Dataset.counter(), rows, everything).map(take)
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-count // batch_size)))
     return shared_by_example(dataset).prefetch(2)
 
