@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -36,13 +35,6 @@ from swat_tf.training.validation import validate
 FORMAT = "adversarial model"
 # Stands in for an axis whose length varies.
 TRIAL_LENGTH = 32
-
-
-class _WeightsInMemory(io.BytesIO):
-    """HDF5 can crash the process when a write to disk fails. Keras knows a weights file by its name."""
-
-    def __str__(self) -> str:
-        return "memory.weights.h5"
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")

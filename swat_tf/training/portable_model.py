@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from typing import Any
 
 import keras
@@ -9,6 +10,13 @@ import tensorflow as tf
 
 from swat_tf.formats import atomic
 from swat_tf.training import workers
+
+
+class _WeightsInMemory(io.BytesIO):
+    """HDF5 can crash the process when a write to disk fails. Keras knows a weights file by its name."""
+
+    def __str__(self) -> str:
+        return "memory.weights.h5"
 
 
 class PortableModel(keras.Model):
@@ -25,6 +33,9 @@ class PortableModel(keras.Model):
             return
         if options or not overwrite or "://" in str(path):
             save(path, overwrite=overwrite, **options)
+        elif str(path).endswith(".weights.h5"):
+            save(contents := _WeightsInMemory())
+            atomic.write_bytes(path, contents.getvalue())
         else:
             with atomic.replacing(path) as scratch:
                 save(scratch)
