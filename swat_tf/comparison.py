@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import gc
 import os
 import shutil
 import time
@@ -16,6 +15,7 @@ from typing import Any
 
 import keras
 
+from swat_tf import graph_memory
 from swat_tf.arguments import whole_number
 from swat_tf.configurable import constructor_arguments
 from swat_tf.data import Split, subsample
@@ -112,12 +112,12 @@ def compare(
         for label, each in jobs:
             if progress:
                 progress(len(runs), len(jobs), f"{label}, seed {each}")
-            runs.append(runner.run(label, recipes[label], each))
+            with graph_memory.released():
+                runs.append(runner.run(label, recipes[label], each))
             if runs[-1].error:
                 warnings.warn(str(runs[-1]), stacklevel=2)
             elif verbose:
                 announce(runs[-1])
-            gc.collect()
         result = Comparison(
             threat=experiment.threat,
             attacks=plan.suite,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import shutil
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 
+from swat_tf import graph_memory
 from swat_tf.data import Split
 from swat_tf.long_runs import describe_failure
 from swat_tf.results.search import FAILED, Trial
@@ -59,13 +59,13 @@ class Tuner(BaseTuner):
             record = self._folder.trial(number)
             if record is None:
                 self._on_begin(number)
-                record = self._attempt(number, trial.hyperparameters, train, held_out)
+                with graph_memory.released():
+                    record = self._attempt(number, trial.hyperparameters, train, held_out)
                 self._folder.finish(record)
                 self._on_end(record)
             shutil.rmtree(self._folder.training(number), ignore_errors=True)
         except Exception as error:
             raise keras_tuner.errors.FatalError from error
-        gc.collect()
         return self.hypermodel.judge.guidance(record.status, record.measurement)
 
     def _attempt(self, number: int, hp: Any, train: Split, held_out: Split) -> Trial:
