@@ -135,7 +135,8 @@ class Experiment:
     def read(self, *parts: tuple[Any, Any]) -> tuple[list[Split], dict[str, Any]]:
         """Checks each `(x, y)` against the network. Returns them as arrays, and the identity of it all."""
         with self.scope():
-            models, splits = [], []
+            models: list[AdversarialModel] = []
+            splits: list[Split] = []
             for seed in range(2):
                 models.append(self.wrap(self.classifier(seed), self.preset.replace(method="natural"), seed))
                 if not splits:
@@ -174,7 +175,7 @@ class Experiment:
         if source.in_memory:
             return inputs, labels
         # A dataset may shuffle itself, and must still be the same data when the work resumes.
-        order = np.lexsort((labels, [hashlib.sha256(row.tobytes()).hexdigest() for row in inputs]))
+        order = np.lexsort((labels, np.array([hashlib.sha256(row.tobytes()).hexdigest() for row in inputs])))
         return inputs[order], labels[order]
 
     def measure(

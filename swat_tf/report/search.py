@@ -89,7 +89,6 @@ def _landscape(trials: Sequence[Trial]) -> plots.Picture:
         _setting_axis(axes, "x", LAMBDA, trials)
         _setting_axis(axes, "y", TRAINING_EPSILON, trials)
         bar = axes.figure.colorbar(dots, label="Score")
-        bar.solids.set_rasterized(False)
         plots.as_percentages(bar.ax.yaxis)
         return plots.picture(axes, "Score by lambda and training epsilon")
 

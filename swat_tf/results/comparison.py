@@ -35,9 +35,8 @@ class Run:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(
-            **stored | {"measurement": stored["measurement"] and Measurement.from_dict(stored["measurement"])}
-        )
+        found: Any = stored["measurement"] and Measurement.from_dict(stored["measurement"])
+        return cls(**stored | {"measurement": found})
 
     def __str__(self) -> str:
         found = self.measurement

@@ -35,7 +35,8 @@ class Measurement:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"warnings": [ResultWarning(**warning) for warning in stored["warnings"]]})
+        found: Any = [ResultWarning(**warning) for warning in stored["warnings"]]
+        return cls(**stored | {"warnings": found})
 
 
 def columns(measurement: Measurement | None) -> dict[str, Any]:

@@ -54,9 +54,8 @@ class Trial:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(
-            **stored | {"measurement": stored["measurement"] and Measurement.from_dict(stored["measurement"])}
-        )
+        found: Any = stored["measurement"] and Measurement.from_dict(stored["measurement"])
+        return cls(**stored | {"measurement": found})
 
     @property
     def settings(self) -> str:

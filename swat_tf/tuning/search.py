@@ -157,7 +157,7 @@ def tune(
     except TypeError as error:
         raise ValueError(f"`details` must be fit for JSON: {error}") from None
 
-    judging = {"objective": objective, "min_clean_accuracy": min_clean_accuracy, "attacks": attacks}
+    judging: Any = {"objective": objective, "min_clean_accuracy": min_clean_accuracy, "attacks": attacks}
     hypermodel = SWATHyperModel(
         build_classifier, epsilon, epsilons=epsilons, space=space, **judging, **options
     )
