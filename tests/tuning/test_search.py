@@ -34,7 +34,8 @@ def finished(tmp_path_factory):
 
 def test_trials_start_from_the_default_and_are_scored_at_the_users_epsilon(finished):
     trials = finished.trials
-    assert list(trials.loc[0, ["lambda", "training_epsilon", "learning_rate"]]) == [7, EPSILON, 0.03]
+    default = [swat_tf.methods.SWAT().weight, EPSILON, 0.03]
+    assert list(trials.loc[0, ["lambda", "training_epsilon", "learning_rate"]]) == default
     exact = [exact_accuracy(finished.model(number), *finished.validation_data) for number in trials.index]
     assert list(trials["score"]) == exact and finished.best_score == max(exact)
     at_its_own = exact_accuracy(finished.model(1), *finished.validation_data, trials["training_epsilon"][1])
