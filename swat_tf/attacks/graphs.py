@@ -15,6 +15,7 @@ from swat_tf.classifiers.served import ServedClassifier
 
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
 _MOST_GRAPHS = 32
+_STRIDES = 2 ** np.arange(2, 16, dtype="int32")
 
 
 class Graphs:
@@ -37,16 +38,29 @@ class Graphs:
         with self.classifier.errors():
             return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
 
+    def forward(self, x: tf.Tensor) -> tf.Tensor:
+        """The model's logits, inside a graph.
+
+        oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go. So a
+        local model's batch is padded to one of four sizes between each power of two and the next.
+        """
+        if isinstance(self.classifier, ServedClassifier):
+            return self.classifier.logits(x)
+        count = tf.shape(x)[0]
+        stride = tf.reduce_max(tf.where(count > 4 * _STRIDES, _STRIDES, 4))
+        padding = tf.gather(tf.stop_gradient(x), tf.zeros([-count % stride], tf.int32))
+        return self.classifier.logits(tf.concat([x, padding], axis=0))[:count]
+
     def logits(self, x: np.ndarray) -> np.ndarray:
         """Asks the model. What is not a number is an error, never an answer."""
-        logits = self.run("logits", self.classifier.logits, (x,))
+        logits = self.run("logits", self.forward, (x,))
         if not np.isfinite(logits).all():
             raise ValueError(f"{NOT_FINITE} Set `bounds` to leave out inputs that it can't take.")
         return logits
 
     def agree_with(self, other: Graphs) -> bool:
         probes = (np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32"),)
-        return np.array_equal(*(each.run("logits", each.classifier.logits, probes) for each in (self, other)))
+        return np.array_equal(*(each.run("logits", each.forward, probes) for each in (self, other)))
 
 
 def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:

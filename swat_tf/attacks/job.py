@@ -115,7 +115,7 @@ class Job:
                 f"{type(attack).__name__} needs gradients, and this model gives none. Use a black-box "
                 "attack, or export the model with `gradients=True`."
             )
-        norm, logits_of = threat.norm, graphs.classifier.logits
+        norm, logits_of = threat.norm, graphs.forward
         samples = 1 if transfer else self.gradient_samples
         # A first mistake may be a random model's bad luck, and seldom carries over to another model.
         stop_early = stop_early and samples == 1 and not transfer

@@ -167,7 +167,7 @@ def has_no_gradient(job: Job, chunk: Chunk) -> np.ndarray:
     """For each example, whether the loss has no slope at any feature."""
     if not job.classifier.has_gradients or not len(chunk.x):
         return np.ones(len(chunk.x), bool)
-    logits_of = job.classifier.logits
+    logits_of = job.graphs.forward
 
     def is_flat(x: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor]:
         task = Task(logits_of, Ball(x, "linf", 0.0, -np.inf, np.inf), labels, tf.zeros([2], tf.int32))
