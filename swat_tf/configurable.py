@@ -9,7 +9,7 @@ import keras
 
 
 def constructor_arguments(instance: object, base: type) -> dict[str, Any]:
-    """The arguments of each constructor from the instance's class down to `base`, read from its attributes."""
+    """Each constructor's arguments, from the instance's class down to `base`, read from its attributes."""
     arguments = {}
     for cls in type(instance).__mro__:
         if issubclass(cls, base) and "__init__" in vars(cls):

@@ -16,7 +16,7 @@ def as_inputs(x: Any) -> np.ndarray:
         x = np.asarray(x, "float32")
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"`x` must be one array of numbers ({error}). Text and categories can't be perturbed: encode them."
+            f"`x` must be one array of numbers ({error}). Encode text and categories first."
         ) from None
     if x.size == 0:
         raise ValueError("There are no examples.")

@@ -32,8 +32,8 @@ __all__ = [
 
 _BY_NAME: dict[str, Callable[..., Method]] = {
     "swat": SWAT,
-    "swat-paper": partial(SWAT, weight=0.5, by_label=False, attack=FGSM(), warmup=0.0),
-    "swat-star-paper": partial(SWAT, weight=0.5, by_label=True, attack=FGSM(), warmup=0.0),
+    "swat-paper": partial(SWAT, weight=0.5, by_label=False, clean_weight=1.0, attack=FGSM(), warmup=0.0),
+    "swat-star-paper": partial(SWAT, weight=0.5, by_label=True, clean_weight=1.0, attack=FGSM(), warmup=0.0),
     "sat": SAT,
     "natural": Natural,
     "pgd": Madry,

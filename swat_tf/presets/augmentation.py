@@ -3,7 +3,6 @@
 It sits there, not in the model, so that the attack perturbs the very image that the network is trained on.
 """
 
-
 import tensorflow as tf
 
 from swat_tf import seeds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 import keras
@@ -20,7 +21,9 @@ PROBE_STEPS = 10
 PROBE_STEP_SIZE = 0.25
 # The gap is a running mean over about this many examples, so that small batches don't make it noisier.
 GAP_EXAMPLES = 400
-ADD_STEP_ABOVE = 0.03
+# The gap at which an attack of 1, 2 or 3 steps gains another. A network that begins to defeat two steps
+# hides part of that from the probe too, so a small gap must be enough there.
+ADD_STEP_ABOVE = (0.03, 0.015, 0.04, math.inf)
 WARN_ABOVE = 0.10
 
 
@@ -62,7 +65,7 @@ class CollapseGuard(keras.layers.Layer):
         gap = self.gap.value + rate * (observed - self.gap.value)
         if not self.adapts:
             return [(self.gap, gap)]
-        grows = (gap > ADD_STEP_ABOVE) & (self.steps.value < len(STEP_SIZES))
+        grows = gap > tf.gather(ADD_STEP_ABOVE, tf.cast(self.steps.value, tf.int32) - 1)
         # The old gap says nothing about the longer attack.
         return [
             (self.gap, tf.where(grows, 0.0, gap)),

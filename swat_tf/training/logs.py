@@ -59,13 +59,22 @@ class Logs(keras.layers.Layer):
         self.without_gradient = Fraction(name="without_gradient", dtype="float32")
         self.built = True
 
+    def _users(self, metrics: Sequence[keras.Metric]) -> list[keras.Metric]:
+        return [m for m in metrics if m.name != "loss" and not any(m is own for own in self.metrics)]
+
+    def names(self, metrics: Sequence[keras.Metric]) -> list[str]:
+        """The validation figures' names. Reads no value, which would need all workers to take part."""
+        users = [
+            inner.name for metric in self._users(metrics) for inner in getattr(metric, "metrics", [metric])
+        ]
+        return list(dict.fromkeys(["loss", *users, "accuracy", "robust_accuracy"]))
+
     def results(self, metrics: Sequence[keras.Metric], validating: bool) -> dict[str, tf.Tensor]:
         """Our figures and those of the user's `metrics`, whose own `accuracy` replaces ours."""
         results = {"loss": self.loss.result()}
-        for metric in metrics:
-            if metric.name != "loss" and not any(metric is own for own in self.metrics):
-                result = metric.result()
-                results |= result if isinstance(result, dict) else {metric.name: result}
+        for metric in self._users(metrics):
+            result = metric.result()
+            results |= result if isinstance(result, dict) else {metric.name: result}
         results.setdefault("accuracy", self.accuracy.result())
         return results | (
             {"robust_accuracy": self.robust_accuracy.result()} if validating else self.parts.result()

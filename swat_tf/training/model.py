@@ -81,7 +81,7 @@ class AdversarialModel(PortableModel):
         self.method: methods.Method = method if is_free else methods.get(method)  # type: ignore[assignment]
         self.method.in_use = True
         # Taken before training changes them: what a folder must share with this run to resume it.
-        self.identity = {"method": fingerprint.of_network(self.method)}
+        self.identity: dict[str, str | None] = {"method": fingerprint.of_network(self.method)}
         self.seed = seed
         self.class_names = None if class_names is None else tuple(str(name) for name in class_names)
         self.validation_attack = validation_attack or PGD(steps=10, step_size=0.25)
@@ -193,7 +193,8 @@ class AdversarialModel(PortableModel):
         validation = None
         if validation_data is not None:
             parts = (validation_data,) if feeding.is_stream(validation_data) else validation_data
-            validation = self._checked(*keras.utils.unpack_x_y_sample_weight(parts), validation_steps)
+            val_x, val_y, val_weight = keras.utils.unpack_x_y_sample_weight(parts)
+            validation = self._checked(val_x, val_y, val_weight, validation_steps)
         elif validation_split:
             if not isinstance(train, feeding.Arrays):
                 raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
@@ -208,7 +209,11 @@ class AdversarialModel(PortableModel):
         maximise_accuracies(callbacks)
         if directory is not None:
             callbacks.append(Checkpoints(directory))
-            settings = {"epochs": epochs, "batch_size": batch_size, "steps_per_epoch": steps_per_epoch}
+            settings: dict[str, Any] = {
+                "epochs": epochs,
+                "batch_size": batch_size,
+                "steps_per_epoch": steps_per_epoch,
+            }
             settings |= {"shuffle": shuffle, "augment": bool(augment), "class_weight": repr(class_weight)}
             initial_epoch = max(initial_epoch, callbacks[-1].restore(self, train, settings))
         if isinstance(train, feeding.Arrays):
@@ -289,10 +294,15 @@ class AdversarialModel(PortableModel):
     @property
     def metrics_names(self) -> list[str]:
         """The order of `evaluate`'s list: the loss, the compiled metrics, and then ours."""
-        return list(self._logs(validating=True))
+        return self.logs.names(self.metrics)
 
     def _as_asked(self, logs: dict[str, Any], return_dict: bool) -> Any:
-        return logs if return_dict else [logs[name] for name in self.metrics_names if name in logs]
+        # A metric that returns a dictionary adds names of its own, as do the training logs.
+        return (
+            logs
+            if return_dict
+            else [logs[n] for n in dict.fromkeys([*self.metrics_names, *logs]) if n in logs]
+        )
 
     @contextlib.contextmanager
     def _validation(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ def test_the_guard_leaves_an_attack_that_keeps_up():
     with warnings.catch_warnings():
         warnings.simplefilter("error", swat_tf.CollapseWarning)
         history = fit(model, X, Y, **PROBED)
-    assert 0 <= history["attack_gap"][-1] < guard.ADD_STEP_ABOVE
+    assert 0 <= history["attack_gap"][-1] < guard.ADD_STEP_ABOVE[2]
     assert history["attack_steps"][-1] == 3
 
 

@@ -43,7 +43,9 @@ def test_swat_descends_the_whole_loss_by_finite_differences():
     gradient = np.array([(loss(WEIGHTS + n) - loss(WEIGHTS - n)) / 2e-5 for n in nudges]).reshape(
         WEIGHTS.shape
     )
-    method = methods.SWAT(2.0, distance=layers.LogitPairing(), attack=attacks.FGSM(), warmup=0)
+    method = methods.SWAT(
+        2.0, clean_weight=1, distance=layers.LogitPairing(), attack=attacks.FGSM(), warmup=0
+    )
     model, history = after_one_batch(method)
     np.testing.assert_allclose(model.classifier.get_weights()[0], WEIGHTS - 0.1 * gradient, atol=1e-6)
     assert history["loss"] == pytest.approx([loss(WEIGHTS)], rel=1e-5)
