@@ -20,4 +20,5 @@ keep_best = keras.callbacks.EarlyStopping("val_robust_accuracy", patience=2, res
 model.fit(*data.train, batch_size=128, epochs=2, validation_split=0.05, callbacks=[keep_best], verbose=2)
 
 path = swat_tf.export(model, "saved_models/own_model")
-print(swat_tf.evaluate(path, *data.test, epsilon=0.1, attacks="quick", max_examples=200))
+result = swat_tf.evaluate(path, *data.test, epsilon=0.1, attacks="quick", max_examples=200)
+print(result)

@@ -25,4 +25,5 @@ classifier = keras.Sequential(
 model = swat_tf.AdversarialModel(classifier, epsilon, bounds=(0, np.inf))
 model.compile(optimizer=keras.optimizers.Adam(0.01))
 model.fit(x_train, y_train, epochs=30, verbose=0)
-print(swat_tf.evaluate(model, x_test, y_test, epsilon=epsilon, attacks="quick"))
+result = swat_tf.evaluate(model, x_test, y_test, epsilon=epsilon, attacks="quick")
+print(result)

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from swat_tf import data, presets
 from swat_tf.attacks import FGSM
+from tests.support import two_replicas
 
 SHAPES = {"fashion-mnist": ((28, 28, 1), 10), "cifar100": ((32, 32, 3), 100)}
 
@@ -69,9 +70,9 @@ def test_schedules():
     assert rates(sgd, [199, 200, 399, 400]) == pytest.approx([0.1, 0.01, 0.01, 0.001])
 
 
-@pytest.mark.parametrize("devices", [["CPU:0"], ["CPU:0", "CPU:1"]])
-def test_weight_decay_passes_through_the_momentum(devices):
-    strategy = tf.distribute.MirroredStrategy(devices)
+@pytest.mark.parametrize("make_strategy", [tf.distribute.get_strategy, two_replicas])
+def test_weight_decay_passes_through_the_momentum(make_strategy):
+    strategy = make_strategy()
     with strategy.scope():
         optimizer = presets.CoupledSGD(0.5, learning_rate=0.1, momentum=0.9)
         optimizer = keras.optimizers.deserialize(keras.optimizers.serialize(optimizer))

@@ -93,12 +93,13 @@ class Evaluation(Result):
             "robust": self.robust_accuracy,
         }
         classes = list(self.accuracy_by_class.items())
+        claim = "Robust accuracy" if self.complete else "Robustness not established: the attacks left"
         heading = "Class"
         if len(classes) > _MOST_CLASSES_SHOWN:
             classes = sorted(classes, key=lambda item: item[1]["robust"])[:_MOST_CLASSES_SHOWN]
             heading = "Weakest classes"
         return [
-            f"Robust accuracy {self.robust_accuracy:.1%} on {self.num_examples:,} examples",
+            f"{claim} {self.robust_accuracy:.1%} on {self.num_examples:,} examples",
             f"{self.threat}; {self.suite} attacks",
             Table(
                 ("", "Accuracy", "95% interval"),

@@ -16,7 +16,7 @@ import swat_tf
 from swat_tf import classifiers
 from swat_tf.formats.metadata import Metadata
 from swat_tf.threat import Threat
-from tests.support import linear_model, linear_problem
+from tests.support import linear_model, linear_problem, two_replicas
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=20)
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "export"
@@ -176,7 +176,7 @@ def test_a_full_disk_leaves_the_last_version_whole(tmp_path):
 
 
 def test_a_model_made_under_a_strategy_exports(tmp_path):
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with two_replicas().scope():
         model = keras.Sequential(
             [keras.Input((12,)), keras.layers.BatchNormalization(), linear_model(WEIGHTS, BIASES, "softmax")]
         )

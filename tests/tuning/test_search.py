@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf.results import SearchResult
-from tests.support import linear_model
+from tests.support import linear_model, two_replicas
 from tests.tuning.problem import (
     BIASES,
     EPSILON,
@@ -151,7 +151,7 @@ def test_auac_on_two_replicas_with_a_shuffled_dataset_and_a_budget_per_feature(t
     budget = np.array([0.02, 0.04, 0, 0.02, 0.01, 0.02])
     dataset = tf.data.Dataset.from_tensor_slices((X[:200], Y[:200])).shuffle(200).batch(32)
     options = {"epsilon": budget, "objective": "auac", "max_trials": 1, "validation_data": (X[200:], Y[200:])}
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = two_replicas()
     found = search(tmp_path, x=dataset, y=None, strategy=strategy, **options)
     assert found.best_model.distribute_strategy is strategy
 
@@ -172,7 +172,7 @@ def test_a_trial_on_two_replicas_leaves_no_graph_behind(tmp_path, closed_form):
         gc.collect()
         counts.append(sum(issubclass(type(each), tf.Graph) for each in gc.get_objects()))
 
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = two_replicas()
     search(tmp_path, max_trials=2, epochs=1, method="natural", strategy=strategy, progress=count_graphs)
     assert counts[1] <= counts[0]
 
