@@ -79,7 +79,9 @@ def test_weight_decay_passes_through_the_momentum(make_strategy):
         weight = keras.Variable(2.0)
         optimizer.build([weight])
     step = tf.function(
-        lambda: strategy.run(lambda: optimizer.apply([tf.constant(1 / len(devices))], [weight]))
+        lambda: strategy.run(
+            lambda: optimizer.apply([tf.constant(1 / strategy.num_replicas_in_sync)], [weight])
+        )
     )
     expected, velocity = 2.0, 0.0
     for _ in range(3):

@@ -99,6 +99,7 @@ def batches(
 ) -> tf.data.Dataset:
     """One pass over the arrays. Its order and augmentation follow from the value of `epoch_seed`."""
     count = len(arrays.x)
+    steps = -(-count // batch_size)
     with tf.device("CPU"):
         # A function that captured the copy would keep it until Python next collects cycles.
         everything = tf.data.Dataset.from_tensors(tuple(c for c in arrays if c is not None)).repeat()
@@ -114,8 +115,8 @@ def batches(
         return (augment(x, seeds.fold(tf.cast(epoch_seed, tf.int32), number)) if augment else x, *others)
 
     rows = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size)
-    dataset = tf.data.Dataset.zip(tf.data.Dataset.counter(), rows, everything).map(take)
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(-(-count // batch_size)))
+    dataset = tf.data.Dataset.zip(tf.data.Dataset.range(steps), rows, everything).map(take)
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
     return shared_by_example(dataset).prefetch(2)
 
 
