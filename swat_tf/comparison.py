@@ -20,8 +20,8 @@ from swat_tf.arguments import whole_number
 from swat_tf.configurable import constructor_arguments
 from swat_tf.data import Split, subsample
 from swat_tf.evaluation import suites
-from swat_tf.experiment import Experiment, as_pair, curve_attacks, method_fingerprint
-from swat_tf.formats import documents
+from swat_tf.experiment import Experiment, as_pair, curve_attacks
+from swat_tf.formats import documents, fingerprint
 from swat_tf.long_runs import Progress, announce, as_folder, claimed, describe_failure
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
@@ -189,7 +189,7 @@ class _Runner:
         """The stored run, or a new one. A failure is not stored, so the next call tries again."""
         run, method = Run(method=label, seed=seed, epochs=recipe.epochs), recipe.build_method()
         # Named for what the method is, so that a changed method never gets an old result.
-        name = f"{type(method).__name__}-{method_fingerprint(method)[:12]}"
+        name = f"{type(method).__name__}-{fingerprint.of_network(method)[:12]}"
         place = self.folder and self.folder / RUNS / name / f"seed-{seed}"
         stored = None
         if place and (place / "run.json").exists():

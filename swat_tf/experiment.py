@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import hashlib
 import inspect
-import types
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -171,7 +170,7 @@ class Experiment:
             )
         chunks = list(source.read(lambda y, n: as_labels(y, n, model.network.num_classes, self.class_names)))
         inputs, labels, _ = chunks[0] if len(chunks) == 1 else stream.Chunk.join(chunks)
-        self.threat.check_inputs(inputs)
+        self.threat.check_inputs(inputs, slack=self.threat.rounding)
         if source.in_memory:
             return inputs, labels
         # A dataset may shuffle itself, and must still be the same data when the work resumes.
@@ -213,8 +212,8 @@ class Experiment:
             )
             # What either found counts in both, so that the curve and the table can't disagree.
             grid = np.array(epsilons)
-            result.robust &= curve.robust[:, grid <= self.unit].all(axis=1)
-            curve.robust[:, grid >= self.unit] &= result.robust[:, None]
+            result.robust &= curve.robust[:, grid <= self.unit * (1 + 1e-9)].all(axis=1)
+            curve.robust[:, grid >= self.unit * (1 - 1e-9)] &= result.robust[:, None]
             found += [w for w in curve.warnings if w.code not in {known.code for known in found}]
         one_class = np.ptp(result.predictions) == 0 and np.ptp(result.labels) > 0
         if one_class:
@@ -254,19 +253,3 @@ def as_pair(name: str, data: Any) -> tuple[Any, Any]:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise ValueError(f"`{name}` must be a pair `(x, y)`, or a tf.data.Dataset of pairs.")
     return data[0], data[1]
-
-
-def method_fingerprint(method: Method) -> str:
-    """A digest of a method's settings and, for a user's own, of its code."""
-    own = [cls for cls in type(method).__mro__ if issubclass(cls, Method)]
-    own = [cls for cls in own if not cls.__module__.startswith("swat_tf.")]
-    functions = [inspect.unwrap(f) for cls in own for f in vars(cls).values() if inspect.isfunction(f)]
-    return fingerprint.of_arrays(
-        [fingerprint.of_network(method), repr([_code(f.__code__) for f in functions])]
-    )
-
-
-def _code(value: Any) -> Any:
-    if isinstance(value, types.CodeType):
-        return value.co_code, value.co_names, [_code(constant) for constant in value.co_consts]
-    return sorted(map(repr, value)) if isinstance(value, frozenset) else value

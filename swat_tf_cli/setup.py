@@ -113,7 +113,8 @@ def prepare(
         bounds=limits if bounds or recorded.threat else loaded.bounds,
     )
     # A fault in the test part would otherwise come to light only after training.
-    Threat(recipe.epsilon, norm, loaded.bounds).check_inputs(test[0])
+    threat = Threat(recipe.epsilon, norm, loaded.bounds)
+    threat.check_inputs(test[0], slack=threat.rounding)
     as_labels(test[1], len(test[0]), loaded.num_classes)
     return Setup(loaded, recipe, norm, model_file)
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 from swat_tf.attacks.job import open_job
 from swat_tf.attacks.task import Task
 from swat_tf.configurable import Configurable
+from swat_tf.formats import fingerprint
 from swat_tf.formats.metadata import RECORDED
 
 
@@ -69,6 +70,17 @@ class Attack(Configurable):
             )
 
     def describe(self) -> str:
-        """The attack's class and plain settings, the same in every process."""
-        plain = {k: v for k, v in vars(self).items() if isinstance(v, str | numbers.Real | tuple | None)}
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in plain.items())})"
+        """The attack's class and settings, the same in every process."""
+        settings = [f"{k}={_described(v)}" for k, v in vars(self).items()]
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Attack):
+        return value.describe()
+    if isinstance(value, np.ndarray):
+        return fingerprint.of_arrays([value])
+    if isinstance(value, list | tuple | dict):
+        return f"[{', '.join(map(_described, value.items() if isinstance(value, dict) else value))}]"
+    # Any other object's text may hold its address in memory.
+    return repr(value) if isinstance(value, str | numbers.Real | np.bool_ | None) else type(value).__name__

@@ -58,9 +58,10 @@ class Graphs:
             raise ValueError(f"{NOT_FINITE} Set `bounds` to leave out inputs that it can't take.")
         return logits
 
-    def agree_with(self, other: Graphs) -> bool:
-        probes = (np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32"),)
-        return np.array_equal(*(each.run("logits", each.forward, probes) for each in (self, other)))
+    def answers(self) -> np.ndarray:
+        """The logits on a few fixed inputs. They show a change that no list of weights does."""
+        probes = np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32")
+        return self.run("logits", self.forward, (probes,))
 
 
 def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
@@ -81,9 +82,9 @@ def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...
     if isinstance(classifier, ServedClassifier):
         return _served_graphs(fresh, classifier, options) if isinstance(model, str) else fresh
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else id(model)
-    identity = (name, repr(options), example_shape, classifier.fingerprint())
+    identity = (name, repr(options), example_shape, classifier.version, classifier.fingerprint())
     for known, graphs in _latest:
-        if known == identity and graphs.agree_with(fresh):
+        if known == identity and np.array_equal(graphs.answers(), fresh.answers()):
             return graphs
     _latest[:] = [(identity, fresh)]
     return fresh

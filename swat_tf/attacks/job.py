@@ -187,8 +187,10 @@ def open_job(
     shape = source.example_shape
 
     def checked(chunk: stream.Chunk) -> stream.Chunk:
-        threat.check_inputs(chunk.x)
-        return chunk
+        threat.check_inputs(chunk.x, slack=threat.rounding)
+        _, lower, upper = threat.arrays()
+        inside = np.all(chunk.x.min(axis=0) >= lower) and np.all(chunk.x.max(axis=0) <= upper)
+        return chunk if inside else chunk._replace(x=np.clip(chunk.x, lower, upper))
 
     with classifier.errors():
         classifier.prepare(shape)
@@ -198,7 +200,8 @@ def open_job(
         surrogate = None if transfer_from is None else _open_source(transfer_from, shape, classifier)
         examples: Any = map(checked, source.read(lambda y, count: as_labels(y, count, classes, names)))
         examples = list(examples) if source.in_memory else examples
-        chosen = {"seed": seeds.resolve(seed)}
+        graphs = graphs_for(model, classifier, shape, options)
+        chosen: dict[str, Any] = {"seed": seeds.resolve(seed)}
         if directory is not None:
             identity = {
                 "model": classifier.fingerprint(),
@@ -210,12 +213,12 @@ def open_job(
                 **threat.to_dict(),
                 **settings,
             }
-            chosen = resume.open_folder(directory, kind, identity, chosen)
+            chosen = _open_folder(directory, kind, identity, chosen, graphs)
         if max_examples is not None:
             chunks = stream.rechunk(examples, shape)
             examples = [stream.stratified_sample(chunks, max_examples, classes, chosen["seed"])]
         yield Job(
-            graphs_for(model, classifier, shape, options),
+            graphs,
             threat,
             names,
             shape,
@@ -227,6 +230,25 @@ def open_job(
             progress=progress,
             source=surrogate,
         )
+
+
+def _open_folder(
+    directory: str | os.PathLike[str],
+    kind: str,
+    identity: dict[str, Any],
+    chosen: dict[str, Any],
+    graphs: Graphs,
+) -> dict[str, Any]:
+    """Also compares a Keras model's answers, as it may use variables that it doesn't list as weights."""
+    if not hasattr(getattr(graphs.classifier, "model", None), "get_weights"):
+        return resume.open_folder(directory, kind, identity, chosen)
+    answers = graphs.answers()
+    chosen = resume.open_folder(directory, kind, identity, {**chosen, "answers": answers.tolist()})
+    is_random = not np.array_equal(answers, graphs.answers(), equal_nan=True)
+    stored = np.array(chosen["answers"], "float32")
+    if not is_random and not np.allclose(answers, stored, rtol=1e-4, atol=1e-4, equal_nan=True):
+        raise ValueError(f"{directory} holds another {kind}: it differs in model. Give a new folder.")
+    return chosen
 
 
 def default_batch_size(example_shape: tuple[int, ...]) -> int:

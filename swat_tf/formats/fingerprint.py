@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,22 +23,60 @@ def of_arrays(arrays: Iterable[Any]) -> str:
 
 
 def of_network(model: Any) -> str:
-    """A digest of a Keras model's layers, their settings and its weights' shapes, whatever their names."""
+    """A digest of a Keras model's layers, wiring, settings and weights' shapes, whatever their names."""
     shapes = [tuple(weight.shape) for weight in getattr(model, "weights", [])]  # An optimizer has none.
     return hashlib.sha256(repr((_without_names(model), shapes)).encode()).hexdigest()[:32]
 
 
 def _without_names(value: Any) -> Any:
     if hasattr(value, "layers"):
-        return [type(value).__name__, [_without_names(layer) for layer in value.layers]]
+        parts = [_without_names(part) for part in getattr(value, "operations", value.layers)]
+        return [type(value).__name__, parts, *_wiring(value), *_own_code(type(value))]
     if hasattr(value, "get_config"):
-        try:
-            return [type(value).__name__, _without_names(value.get_config())]
-        except (NotImplementedError, TypeError):
-            return type(value).__name__
+        return [type(value).__name__, _without_names(_settings(value)), *_own_code(type(value))]
     if isinstance(value, dict):
         per_run = ("name", "shared_object_id", "seed")
         return {key: _without_names(item) for key, item in value.items() if key not in per_run}
     if isinstance(value, list | tuple):
         return [_without_names(item) for item in value]
     return value if isinstance(value, str | int | float | None) else type(value).__name__
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    try:
+        return value.get_config()
+    except (NotImplementedError, TypeError):  # One argument can't be saved. The others still count.
+        return {k: v for k, v in vars(value).items() if k[0] != "_" and type(v) in (int, float, str)}
+
+
+def _wiring(model: Any) -> list[Any]:
+    """What each operation of a Functional model is applied to, with positions in place of names."""
+    entries = _settings(model).get("layers", []) if hasattr(model, "operations") else []
+    positions = {entry.get("name"): position for position, entry in enumerate(entries)}
+
+    def numbered(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: numbered(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [numbered(item) for item in value]
+        return positions.get(value, value) if isinstance(value, str) else value
+
+    return [_without_names(numbered(entry["inbound_nodes"])) for entry in entries if "inbound_nodes" in entry]
+
+
+def _own_code(cls: type) -> list[Any]:
+    """The methods and class attributes that a user wrote."""
+    libraries = ("keras", "tf_keras", "tensorflow", "swat_tf", "builtins", "abc")
+    own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in libraries]
+    return [
+        (name, _code(inspect.unwrap(item).__code__) if inspect.isfunction(item) else _without_names(item))
+        for base in own
+        for name, item in vars(base).items()
+        if inspect.isfunction(item) or name[0] != "_"
+    ]
+
+
+def _code(value: Any) -> Any:
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, [_code(constant) for constant in value.co_consts]
+    return sorted(map(repr, value)) if isinstance(value, frozenset) else value

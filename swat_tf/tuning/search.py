@@ -17,8 +17,8 @@ import numpy as np
 from swat_tf import seeds
 from swat_tf.arguments import whole_number
 from swat_tf.data import Split, hold_out, subsample
-from swat_tf.experiment import as_pair, method_fingerprint
-from swat_tf.formats import documents
+from swat_tf.experiment import as_pair
+from swat_tf.formats import documents, fingerprint
 from swat_tf.long_runs import Progress, announce, as_folder, claimed
 from swat_tf.presets import Preset
 from swat_tf.results.search import ONE_CLASS, SearchResult, Trial
@@ -167,7 +167,7 @@ def tune(
     hypermodel.example_shape, hypermodel.longest_run = splits[0][0].shape[1:], experiment.preset.epochs
     hypermodel.build(hp)
     identity |= hypermodel.judge.settings | {
-        "method": method_fingerprint(experiment.preset.build_method()),
+        "method": fingerprint.of_network(experiment.preset.build_method()),
         "space": hp.get_config()["space"],
         "algorithm": algorithm,
         "validation_split": validation_split,

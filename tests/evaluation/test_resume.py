@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -125,3 +126,28 @@ def stored_work(folder):
     """The model's arithmetic is exact, so its fingerprint is the same on every machine."""
     x = np.float32([[0.75, 0.25], [0.5, 0.5625]])
     return swat_tf.evaluate(lambda x: 2 * x - 1, x, [0, 1], epsilon=0.125, attacks=[PGD()], directory=folder)
+
+
+def test_a_change_that_the_weights_and_plain_settings_hide_is_refused(tmp_path):
+    class Wrapped(swat_tf.attacks.Attack):
+        multi_step = True
+
+        def __init__(self, inner):
+            self.inner = inner
+
+        def perturb(self, task):
+            return self.inner.perturb(task)
+
+    scale = tf.Variable(1.0)
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: scale * x)])
+
+    def run(steps):
+        x = np.float32([[1 + 1e-7, 0.25]])  # Past the bounds by a rounding error only.
+        return swat_tf.evaluate(model, x, [0], epsilon=0.1, attacks=[Wrapped(PGD(steps))], directory=tmp_path)
+
+    assert run(5).robust_accuracy == 1
+    with pytest.raises(ValueError, match="differs in attacks"):
+        run(50)
+    scale.assign(-1.0)
+    with pytest.raises(ValueError, match="differs in model"):
+        run(5)

@@ -8,7 +8,7 @@ import pytest
 
 import swat_tf
 from swat_tf.comparison import _labelled
-from swat_tf.experiment import method_fingerprint
+from swat_tf.formats.fingerprint import of_network
 from swat_tf.long_runs import describe_failure
 from swat_tf.methods import SWAT, Method, Mixed
 from swat_tf.results import Comparison
@@ -39,7 +39,7 @@ def finished(tmp_path_factory):
 
 
 def exact_curve(folder, method, seed, epsilons):
-    (path,) = folder.glob(f"runs/*-{method_fingerprint(method)[:12]}/seed-{seed}/training/*.weights.h5")
+    (path,) = folder.glob(f"runs/*-{of_network(method)[:12]}/seed-{seed}/training/*.weights.h5")
     model = swat_tf.AdversarialModel(keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)]), EPSILON)
     model.build((None, 6))
     model.load_weights(path)
@@ -132,7 +132,7 @@ def test_editing_a_methods_code_makes_it_another_method():
         return type("Mine", (Method,), {"loss": eval(source), "__module__": __name__})()
 
     sources = [f"lambda self, batch: {{'clean': {factor} * batch.clean.loss}}" for factor in (1, 1, 2)]
-    first, same, edited = (method_fingerprint(define(source)) for source in sources)
+    first, same, edited = (of_network(define(source)) for source in sources)
     assert first == same != edited
 
 
