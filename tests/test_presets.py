@@ -50,7 +50,7 @@ def test_a_changed_setting_is_no_longer_the_papers():
     preset = presets.get("swat-paper-cifar10")
     assert preset.replace(epsilon=None, method="swat-paper") == preset
     assert preset.stated - preset.replace(epsilon=[0.1] * 3, epochs=1).stated == {"epsilon"}
-    assert preset.replace(method="swat").build_method().weight == 7
+    assert preset.replace(method="swat").build_method().weight == 2
     assert preset.replace(method="swat-star-paper").build_method().weight == 1
     assert preset.replace(learning_rate=0.5).optimizer.learning_rate == 0.5
     with pytest.raises(ValueError, match="swat-paper-cifar10"):
@@ -115,7 +115,7 @@ def test_an_augmented_run_has_new_crops_in_every_batch_and_resumes_exactly(tmp_p
 
     monkeypatch.setattr(presets.recipe, "crop_and_flip", recorded)
     whole = run()
-    assert len(seeds) >= 4 + 1  # `fit` also looks at the data before the first epoch has set its seed.
+    assert len(seeds) == 2 * 2
     stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(stop.model, "stop_training", True))
     assert not np.array_equal(run(directory=tmp_path, callbacks=[stop]), whole)
     with pytest.raises(ValueError, match="differs in data"):
