@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from swat_tf import seeds
+from swat_tf.attacks.input_gradient import input_gradient
 from swat_tf.attacks.objectives import Objective, error_log_odds
 from swat_tf.ball import Ball
 
@@ -66,11 +67,12 @@ class Task:
         return logits / count, gradient / count
 
     def _one_gradient(self, x: tf.Tensor, objective: Objective) -> tuple[tf.Tensor, tf.Tensor]:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        x = tf.identity(x)  # So that only the model uses it.
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(x)
             logits = self.logits(x)
             value = objective(logits, self.labels)
-        gradient = tape.gradient(value, x, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        gradient = input_gradient(tape, value, x)
         gradient = tf.ensure_shape(tf.convert_to_tensor(gradient), x.shape)
         if self.training:
             return logits, gradient

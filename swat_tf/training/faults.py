@@ -20,7 +20,8 @@ Checks = list[tuple[Exception, tf.Tensor]]
 def of_data(x: tf.Tensor, threat: Threat, labels: tf.Tensor, num_classes: int) -> Checks:
     """Arrays are checked before training starts. These catch the same faults deep inside a stream."""
     _, lower, upper = threat.arrays()
-    outside = tf.reduce_any((x < lower - threat.rounding) | (x > upper + threat.rounding))
+    least, most = tf.reduce_min(x, axis=0), tf.reduce_max(x, axis=0)
+    outside = tf.reduce_any((least < lower - threat.rounding) | (most > upper + threat.rounding))
     unknown = tf.reduce_any((labels < 0) | (labels >= num_classes))
     return [
         (ValueError("A batch of inputs holds NaN or infinite values."), ~_is_finite(x)),

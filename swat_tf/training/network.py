@@ -16,6 +16,7 @@ from swat_tf.classifiers.base import fit_shape
 from swat_tf.classifiers.live import declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
 from swat_tf.methods import Method
+from swat_tf.training import batch_norm
 
 # Some augmentation layers pick another operation on each draw.
 _AUGMENTATION_DRAWS = 16
@@ -72,6 +73,7 @@ class Network:
         self._with_features = (
             keras.Model(classifier.inputs[0], [classifier.outputs[0], *hidden]) if hidden else None
         )
+        self._batch_norms = batch_norm.fusable(all_layers(classifier))
         self._random_states = [v for v in classifier.variables if v.name == "seed_generator_state"]
         # Synchronized BatchNorm joins the replicas, which it can't do from inside an attack's loop.
         synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
@@ -137,7 +139,7 @@ class Network:
     def __call__(self, x: tf.Tensor, state: State, training: bool) -> Forward:
         if x.shape.rank - 1 != len(self.model_shape):
             x = x[..., None] if x.shape.rank - 1 < len(self.model_shape) else x[..., 0]
-        with _RecordingScope(state) as scope:
+        with _RecordingScope(state) as scope, batch_norm.fused(self._batch_norms):
             if self._with_features is None:
                 output, hidden = single_output(self._forward(x, training=training)), []
             else:
