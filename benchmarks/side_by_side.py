@@ -6,6 +6,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -18,6 +19,7 @@ import numpy as np
 
 FOLDER = Path(__file__).parent
 CACHE = FOLDER / ".cache"
+COMMAND = Path(sys.executable).with_name("swat-tf")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 HEADER = "| Job | Contender | Seconds: median (range) | Speed | Strength |\n|---|---|---|---|---|"
 
@@ -36,6 +38,16 @@ def parser(description):
     )
     parser.add_argument("--rounds", type=int, default=int(os.environ.get("BENCH_ROUNDS", 3)))
     return parser
+
+
+def chosen(parser, jobs):
+    """The options on the command line, and those of the functions `jobs` that it names: all, by default."""
+    by_name = {job.__name__: job for job in jobs}
+    parser.add_argument("jobs", nargs="*", help=f"any of: {', '.join(by_name)}")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(by_name):
+        parser.error(f"There is no job called {unknown.pop()}. Choose from: {', '.join(by_name)}.")
+    return options, [by_name[name] for name in options.jobs or by_name]
 
 
 def timed(function, *arguments, **options):
@@ -84,7 +96,9 @@ class Peer(contextlib.AbstractContextManager):
         if not python.exists():
             raise SystemExit(f"{python} doesn't exist. Run `make peers`, or give --peers.")
         command = [python, FOLDER / "peer_process.py", str(THREADS), sysconfig.get_path("purelib")]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        # It inherits TF_ENABLE_ONEDNN_OPTS, so a peer on TensorFlow has the same convolutions as we do.
+        self.process = subprocess.Popen(command, env=os.environ | {"TQDM_DISABLE": "1"}, **pipes)
 
     def call(self, function, *, model=None, channels_last=False, **arguments):
         """Calls `module.function` of this folder, which takes and returns NumPy arrays and JSON values.
