@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo reproduce test lint
 
 install: .venv/installed
 
@@ -12,6 +12,12 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/swat-tf train --data fashion-mnist-sample --epsilon 0.1 --epochs 12 --output saved_models/demo
+
+# For example: make reproduce ARGS="--preset swat-paper-svhn --budget full"
+reproduce: install
+	$(BIN)/python -m studies.swat_paper $(ARGS)
+	$(BIN)/python -m studies.sat_poster $(ARGS)
+	$(BIN)/python -m studies.distance_times $(ARGS)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
