@@ -1,7 +1,10 @@
 """Folders of image files, one subfolder per class."""
 
+import concurrent.futures
+import contextlib
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,9 @@ from swat_tf.data.containers import Stored, check_size
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _PARTS = {"train": ("train", "training"), "test": ("test", "testing", "val", "valid", "validation")}
+# Smaller files take longer to open than to decode, and opening holds Python's lock.
+_THREADS_FROM_BYTES = 8000
+_MOST_THREADS = 8
 
 
 def read(folder: Path, shape: Sequence[int] | None, test_only: bool) -> Stored:
@@ -40,7 +46,8 @@ def check_shape(shape: Sequence[int]) -> None:
 
 def conform(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
     """The image as uint8 (height, width, channels), stretched if need be."""
-    image = image.convert("L" if shape[2] == 1 else "RGB")
+    mode = "L" if shape[2] == 1 else "RGB"
+    image = image if image.mode == mode else image.convert(mode)  # `convert` would copy it.
     return np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)).reshape(shape)
 
 
@@ -78,18 +85,32 @@ def _decode_all(paths: list[Path], shape: Sequence[int] | None, folder: Path) ->
     first = _decode(paths[0], shape)
     check_size((len(paths), *first.shape), folder)
     x = np.empty((len(paths), *first.shape), np.uint8)
-    for row, path in enumerate(paths):
-        pixels = _decode(path, shape)
-        if pixels.shape[:2] != first.shape[:2]:
-            sizes = [f"{p} is {a.shape[0]}×{a.shape[1]}" for p, a in ((paths[0], first), (path, pixels))]
-            raise ValueError(
-                f"The images differ in size: {' but '.join(sizes)}. Give `image_shape` to resize."
-            )
-        if pixels.shape[2] > x.shape[3]:
-            check_size((len(paths), *pixels.shape), folder)
-            x = x.repeat(3, axis=3)
-        x[row] = pixels
+    with _decoding(paths, shape) as decoded:
+        for row, (path, pixels) in enumerate(zip(paths, decoded, strict=True)):
+            if pixels.shape[:2] != first.shape[:2]:
+                sizes = [f"{p} is {a.shape[0]}×{a.shape[1]}" for p, a in ((paths[0], first), (path, pixels))]
+                raise ValueError(
+                    f"The images differ in size: {' but '.join(sizes)}. Give `image_shape` to resize."
+                )
+            if pixels.shape[2] > x.shape[3]:
+                check_size((len(paths), *pixels.shape), folder)
+                x = x.repeat(3, axis=3)
+            x[row] = pixels
     return x
+
+
+@contextlib.contextmanager
+def _decoding(paths: list[Path], shape: Sequence[int] | None) -> Iterator[Iterator[np.ndarray]]:
+    """Yields the images in order. Large files are decoded on several threads."""
+    decode = functools.partial(_decode, shape=shape)
+    if paths[0].stat().st_size < _THREADS_FROM_BYTES:
+        yield map(decode, paths)
+        return
+    pool = concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    try:
+        yield pool.map(decode, paths)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _decode(path: Path, shape: Sequence[int] | None) -> np.ndarray:

@@ -193,6 +193,15 @@ def test_mixed_sizes_and_colours(tmp_path):
     assert data.load(tmp_path, image_shape=(5, 4, 1)).input_shape == (5, 4, 1)
 
 
+def test_large_image_files_keep_their_order_and_their_errors(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(12, 64, 64, 3), dtype=np.uint8)
+    write_images(tmp_path, {f"a/{number:02}.png": image for number, image in enumerate(pixels)})
+    assert_split(data.load(tmp_path).train, pixels / np.float32(255), np.zeros(12))
+    (tmp_path / "a/07.png").write_bytes((tmp_path / "a/07.png").read_bytes()[:5000])
+    with pytest.raises(ValueError, match=r"07\.png can't be read"):
+        data.load(tmp_path)
+
+
 def test_bad_image_folders(tmp_path):
     with pytest.raises(ValueError, match="one subfolder per class"):
         data.load(tmp_path)
