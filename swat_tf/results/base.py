@@ -88,11 +88,14 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for JSON: the headline figures, and then all that `from_dict` needs."""
+        return orjson.loads(documents.dumps(documents.stamp(self.kind, self._contents())))
+
+    def _contents(self) -> dict[str, Any]:
         saved = [field.name for field in dataclasses.fields(self) if field.metadata.get("saved", True)]
         contents = {name: getattr(self, name) for name in (*self.summary, "num_examples", *saved)}
         contents = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in contents.items()}
         threat = contents.pop("threat").to_dict()
-        return orjson.loads(documents.dumps(documents.stamp(self.kind, {**threat, **contents})))
+        return {**threat, **contents}
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Self:
@@ -108,7 +111,7 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the result as JSON, atomically. `swat_tf.results.load` reads it back."""
-        documents.write(path, self.kind, self.to_dict())
+        documents.write(path, self.kind, self._contents())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -75,14 +75,11 @@ class Evaluation(Result):
     @property
     def accuracy_by_class(self) -> dict[str, dict[str, float]]:
         """For each class in the data, its number of `examples` and its `clean` and `robust` accuracy."""
-        members = {self.class_name(label): self.labels == label for label in np.unique(self.labels)}
+        labels, members, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
+        clean, robust = (np.bincount(members, right) / counts for right in (self.correct, self.robust))
         return {
-            name: {
-                "examples": int(rows.sum()),
-                "clean": float(self.correct[rows].mean()),
-                "robust": float(self.robust[rows].mean()),
-            }
-            for name, rows in members.items()
+            self.class_name(label): {"examples": int(count), "clean": float(c), "robust": float(r)}
+            for label, count, c, r in zip(labels, counts, clean, robust, strict=True)
         }
 
     def _blocks(self) -> list[Block]:
