@@ -18,7 +18,8 @@ ROUNDS = 3
 
 def run(study: Study) -> Path:
     """Time the distances of the SWAT paper's figure 7, on the logits of its own method."""
-    (subject,) = study.train({"swat-paper": swat_paper.entries(study.preset)["swat-paper"]}).values()
+    entry = swat_paper.entries(study.preset, study.warmup)["swat-paper"]
+    (subject,) = study.train({"swat-paper": entry}).values()
     batches = swat_logits.batches(study, subject)
     estimators = alignment.estimators()
     seconds: dict[str, list[float]] = {name: [] for name in estimators}

@@ -77,7 +77,8 @@ def conditions(study: Study, subjects: Iterable[Subject], settings: Sequence[Set
     return [
         f"Data: `{study.source}`, {len(data.train[1]):,} training and {len(study.test[1]):,} test examples. "
         f"Preset: `{preset.name}`, written for `{published.data}`. Network: `{preset.network}`. "
-        f"One run of each method, with seed {study.seed}. Accuracies are in %.",
+        f"One run of each method, with seed {study.seed}, and an epsilon warm-up over {study.warmup:.0%} of "
+        "training. Accuracies are in %.",
         "## Budget",
         Table(("Reduced or changed", "Here", "Full budget"), reduced) if reduced else "Nothing is reduced.",
         "## The models",

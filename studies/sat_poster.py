@@ -20,15 +20,15 @@ TRAINING_PGD, TEST_PGD = Steps(7, 1 / 4), Steps(10, 1 / 4)
 MULTIPLES = np.arange(16) / 4
 
 
-def entries() -> dict[str, Entry]:
+def entries(warmup: float) -> dict[str, Entry]:
     """As in the authors' code, where Mixed and ATDA train on PGD, and ATDA has no margin loss."""
     pgd = TRAINING_PGD.build()
     return {
         "natural": Entry("Non-defended", Natural()),
-        "pgd": Entry("Madry", Madry(attack=pgd, warmup=0.0)),
-        "mixed": Entry("Mixed", Mixed(1.0, attack=pgd, warmup=0.0)),
-        "atda": Entry("ATDA", ATDA(0.5, margin=False, attack=pgd, warmup=0.0)),
-        "sat": Entry("SAT", SAT(attack=pgd, warmup=0.0)),
+        "pgd": Entry("Madry", Madry(attack=pgd, warmup=warmup)),
+        "mixed": Entry("Mixed", Mixed(1.0, attack=pgd, warmup=warmup)),
+        "atda": Entry("ATDA", ATDA(0.5, margin=False, attack=pgd, warmup=warmup)),
+        "sat": Entry("SAT", SAT(attack=pgd, warmup=warmup)),
         "pc": Entry("PC", PC()),
     }
 
@@ -46,7 +46,8 @@ def worst_of(*robust: np.ndarray) -> list[float]:
 
 def run(study: Study) -> Path:
     """Reproduce the SAT poster's AUAC table. If interrupted, run it again to go on."""
-    subjects = study.train(study.chosen(entries())).values()
+    listed = entries(study.warmup)
+    subjects = study.train(study.chosen(listed)).values()
     grid, test = study.allowed(MULTIPLES * study.preset.epsilon), study.sample(study.budget.test_examples)
     curves: dict[str, dict[str, list[float]]] = {"PGD-10": {}, "Worst case": {}}
     remarks = []
@@ -75,7 +76,7 @@ def run(study: Study) -> Path:
         study.folder / "sat-poster.md",
         [
             "# The SAT poster",
-            *pages.conditions(study, subjects, [("Methods", len(subjects), len(entries()))]),
+            *pages.conditions(study, subjects, [("Methods", len(subjects), len(listed))]),
             "## AUAC",
             f"{len(test[1]):,} test examples, at every {pages.epsilon_name(grid[1])} of L∞. PGD-10 is the "
             f"poster's attack: {pages.steps_name(TEST_PGD)}, at each budget apart. The worst case adds the "

@@ -56,6 +56,12 @@ class Study:
         return self.setup.preset
 
     @property
+    def warmup(self) -> float:
+        """Every method's. Without one, the small CNN can settle on one class under any strong attack."""
+        usual = Method().warmup
+        return usual if self.budget.small else self.preset.method_options.get("warmup", usual)
+
+    @property
     def test(self) -> Split:
         return self.setup.data.evaluation
 

@@ -13,26 +13,30 @@ from swat_tf.presets import Preset
 from swat_tf.results.display import Block
 
 
-def entries(preset: Preset) -> dict[str, Entry]:
-    """The methods of table 2, and the one that only the t-SNE has. The paper has no epsilon warm-up."""
+def entries(preset: Preset, warmup: float) -> dict[str, Entry]:
+    """The methods of table 2, and the one that only the t-SNE has."""
+
+    def theirs(name: str) -> methods.Method:
+        return methods.get(name, **{**preset.replace(method=name).method_options, "warmup": warmup})
+
     pgd = preset.baseline_pgd.build()
     return {
         "natural": Entry("Normal", methods.Natural()),
-        "pgd": Entry("AT (PGD)", methods.Madry(attack=pgd, warmup=0.0)),
-        "alp": Entry("ALP", methods.ALP(attack=pgd, warmup=0.0)),
-        "atda": Entry("ATDA", methods.ATDA(warmup=0.0)),
-        "free": Entry("Free", methods.Free(warmup=0.0)),
-        "fast": Entry("Fast", methods.Fast(warmup=0.0)),
-        "ssat": Entry("SSAT", methods.SSAT(warmup=0.0)),
-        "swat-paper": Entry("SWAT", preset.replace(method="swat-paper").build_method()),
-        "swat-star-paper": Entry("SWAT*", preset.replace(method="swat-star-paper").build_method()),
-        "mixed": Entry("Normal + AT (FGSM)", methods.Mixed(warmup=0.0)),
+        "pgd": Entry("AT (PGD)", methods.Madry(attack=pgd, warmup=warmup)),
+        "alp": Entry("ALP", methods.ALP(attack=pgd, warmup=warmup)),
+        "atda": Entry("ATDA", methods.ATDA(warmup=warmup)),
+        "free": Entry("Free", methods.Free(warmup=warmup)),
+        "fast": Entry("Fast", methods.Fast(warmup=warmup)),
+        "ssat": Entry("SSAT", methods.SSAT(warmup=warmup)),
+        "swat-paper": Entry("SWAT", theirs("swat-paper")),
+        "swat-star-paper": Entry("SWAT*", theirs("swat-star-paper")),
+        "mixed": Entry("Normal + AT (FGSM)", methods.Mixed(warmup=warmup)),
     }
 
 
 def run(study: Study) -> Path:
     """Reproduce the SWAT paper's figures 4 to 7, table 2 and t-SNE. If interrupted, run it again to go on."""
-    listed = entries(study.preset)
+    listed = entries(study.preset, study.warmup)
     subjects = study.train(study.chosen(listed))
     attacked, logits = {}, {}
     # A model at a time, since the graphs of the last model are the ones that are kept.

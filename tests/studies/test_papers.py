@@ -27,13 +27,13 @@ def test_the_commands_write_their_pages_share_a_model_and_resume(tmp_path, monke
 
     def page(module):
         arguments = ["--data", tmp_path / "toy.npz", "--output", tmp_path / "out", "--network", "mlp"]
-        arguments += ["--methods", "swat-paper"] if module is swat_paper else []
+        arguments += ["--methods", "swat-paper"]
         result = CliRunner().invoke(command.application(module.run), list(map(str, arguments)))
         assert result.exit_code == 0, result.exception
         return result.stdout
 
-    own = swat_paper.entries(swat_tf.presets.get("swat-paper-fashion-mnist"))["swat-paper"]
-    monkeypatch.setattr(sat_poster, "entries", lambda: {"swat-paper": own})
+    preset = swat_tf.presets.get("swat-paper-fashion-mnist")
+    monkeypatch.setattr(sat_poster, "entries", lambda warmup: swat_paper.entries(preset, warmup))
     first = page(swat_paper)
     assert "| Epochs | 4 | 50 |" in first
     assert "| Draws for each certificate | 12 | 100,000 |" in first
@@ -50,12 +50,12 @@ def test_the_commands_write_their_pages_share_a_model_and_resume(tmp_path, monke
 @pytest.mark.parametrize(("preset", "weight", "steps"), [("cifar10", 1.0, 7), ("fashion-mnist", 0.5, 40)])
 def test_the_methods_follow_the_preset_and_the_papers_share_their_baselines(preset, weight, steps):
     published = swat_tf.presets.get(f"swat-paper-{preset}")
-    full = swat_paper.entries(budgets.FULL.applied_to(published))
+    full = swat_paper.entries(budgets.FULL.applied_to(published), 0.2)
     assert full["swat-paper"].method.weight == full["swat-star-paper"].method.weight == weight
     assert full["pgd"].method.attack.steps == steps
-    reduced = swat_paper.entries(budgets.BUDGETS["two-core"].applied_to(published))
+    reduced = swat_paper.entries(budgets.BUDGETS["two-core"].applied_to(published), 0.2)
     theirs, ours = (
         {fingerprint.of_network(method): name for name, (_, method) in entries.items()}
-        for entries in (sat_poster.entries(), reduced)
+        for entries in (sat_poster.entries(0.2), reduced)
     )
     assert {ours[shared] for shared in theirs.keys() & ours.keys()} == {"natural", "pgd"}
