@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo reproduce test lint
+.PHONY: install demo reproduce peers bench test lint
 
 install: .venv/installed
 
@@ -18,6 +18,20 @@ reproduce: install
 	$(BIN)/python -m studies.swat_paper $(ARGS)
 	$(BIN)/python -m studies.sat_poster $(ARGS)
 	$(BIN)/python -m studies.distance_times $(ARGS)
+
+peers: .venv-peers/installed
+
+.venv-peers/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --constraint $< torch foolbox adversarial-robustness-toolbox
+	.venv-peers/bin/pip install --quiet --constraint $< --no-deps pyautoattack
+	touch $@
+
+# BENCH_DATA, BENCH_PEERS and BENCH_ROUNDS change the defaults: see docs/performance.md.
+bench: install $(if $(BENCH_PEERS),,peers)
+	@$(BIN)/python benchmarks/training.py && echo
+	@$(BIN)/python benchmarks/evaluation.py && echo
+	@$(BIN)/python benchmarks/features.py
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

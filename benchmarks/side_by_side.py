@@ -72,7 +72,9 @@ def compare(job, contenders, rounds):
     baseline = next(iter(medians.values()))
     for name, each in runs.items():
         times = [seconds for seconds, _ in each]
-        timing = f"{_rounded(medians[name])} ({_rounded(min(times))} to {_rounded(max(times))})"
+        timing = _rounded(medians[name])
+        if len(set(times)) > 1:
+            timing += f" ({_rounded(min(times))} to {_rounded(max(times))})"
         print(f"| {job} | {name} | {timing} | {baseline / medians[name]:.2f}× | {each[-1][1]} |", flush=True)
         job = ""
     return medians
