@@ -21,7 +21,7 @@ def input_gradient(tape: tf.GradientTape, value: tf.Tensor, x: tf.Tensor) -> tf.
 
 def _first_convolution(x: tf.Tensor) -> tf.Operation | None:
     """A strided convolution of few channels on a CPU, if everything that depends on `x` passes through it."""
-    while len(users := [op for op in x.consumers() if op.type != "Shape"]) == 1:
+    while len(users := [op for op in x.consumers() if op.type not in ("Shape", "StopGradient")]) == 1:
         (op,) = users
         if op.type == "Conv2D":
             return op if op.inputs[0] is x and _gains(op) else None

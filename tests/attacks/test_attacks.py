@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
+from swat_tf import classifiers, networks
 from swat_tf.attacks import (
     APGD,
     EAD,
@@ -21,6 +22,7 @@ from swat_tf.attacks import (
 )
 from swat_tf.attacks.apgd import _checkpoint_intervals
 from swat_tf.attacks.fab import move_onto_plane
+from swat_tf.attacks.graphs import Graphs
 from swat_tf.ball import Ball
 from swat_tf.threat import Threat
 from tests.support import distance_to_boundary, linear_model, linear_problem
@@ -115,6 +117,21 @@ def test_generate_takes_a_dataset():
     model, dataset = linear_model(weights, biases), tf.data.Dataset.from_tensor_slices((x, y)).batch(7)
     from_arrays = PGD(5).generate(model, x, y, epsilon=0.05)
     np.testing.assert_allclose(PGD(5).generate(model, dataset, epsilon=0.05, batch_size=9), from_arrays)
+
+
+def test_padding_the_batch_keeps_the_first_convolutions_short_cut():
+    model = networks.small_cnn((8, 8, 1), 3, filters=[2], units=4)
+    classifier = classifiers.load(model)
+    classifier.prepare((8, 8, 1))
+    x = tf.random.stateless_uniform([3, 8, 8, 1], [0, 0])
+
+    def gradient(logits_of, x):
+        return Task(logits_of, Ball.around(x, Threat(0.1)), tf.range(3), tf.constant([1, 2])).gradient(x)[1]
+
+    forward = Graphs(classifier, (8, 8, 1)).forward
+    graph = tf.function(lambda x: gradient(forward, x), autograph=False).get_concrete_function(x)
+    assert sum(op.type == "Conv2D" for op in graph.graph.get_operations()) == 2  # Forward and backward.
+    np.testing.assert_allclose(graph(x), gradient(model, x), atol=1e-6)
 
 
 def test_apgd_has_the_papers_checkpoints():
