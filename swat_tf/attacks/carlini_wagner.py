@@ -17,36 +17,21 @@ class CarliniWagner(PenaltyAttack):
 
     The input is written as a tanh, which keeps it within the bounds. Without bounds it is optimised directly.
     Lengths are measured in widths of the bounds, so the settings mean the same for any range.
-
-    Args:
-        steps: The most Adam steps in each round.
-        search_steps: Rounds of the search for c. With 1, c is fixed.
-        constant: The first c.
-        learning_rate: Adam's.
-        confidence: How far a wrong class's logit must be ahead.
+    It takes the settings of `PenaltyAttack`: `steps`, `search_steps`, `constant`, `learning_rate` and
+    `confidence`.
     """
-
-    def __init__(
-        self,
-        steps: int = 1000,
-        *,
-        search_steps: int = 9,
-        constant: float = 1e-3,
-        learning_rate: float = 1e-2,
-        confidence: float = 0.0,
-    ) -> None:
-        super().__init__(steps, search_steps, constant, learning_rate, confidence)
 
     @property
     def name(self) -> str:
         return "cw"
 
-    def start(self, ball: Ball) -> State:
+    def start(self, ball: Ball, x: tf.Tensor) -> State:
         def squashed() -> tf.Tensor:
-            return tf.atanh(0.999999 * tf.math.divide_no_nan(ball.center - _middle(ball), _half(ball)))
+            return tf.atanh(0.999999 * tf.math.divide_no_nan(x - _middle(ball), _half(ball)))
 
-        free = tf.cond(_is_bounded(ball), squashed, lambda: ball.center / input_scale(ball))
-        return {"x": ball.center, "free": free, "mean": tf.zeros_like(free), "square": tf.zeros_like(free)}
+        free = tf.cond(_is_bounded(ball), squashed, lambda: x / input_scale(ball))
+        zeros = tf.zeros_like(free)
+        return {"x": x, "free": free, "tanh": tf.tanh(free), "mean": zeros, "square": zeros}
 
     def distance(self, move: tf.Tensor) -> tf.Tensor:
         return tf.reshape(example_sum(tf.square(move)), [-1])
@@ -60,14 +45,15 @@ class CarliniWagner(PenaltyAttack):
             return {"free": free, "mean": mean, "square": square}
 
         def through_tanh() -> State:
-            slope = 1 - tf.square(tf.tanh(state["free"]))
-            new = adam(gradient * slope * (_half(ball) / tf.reduce_max(2 * _half(ball))))
-            return {**new, "x": ball.project(_middle(ball) + _half(ball) * tf.tanh(new["free"]))}
+            slope = (1 - tf.square(state["tanh"])) * (_half(ball) / tf.reduce_max(2 * _half(ball)))
+            new = adam(gradient * slope)
+            tanh = tf.tanh(new["free"])
+            return {**new, "tanh": tanh, "x": ball.project(_middle(ball) + _half(ball) * tanh)}
 
         def directly() -> State:
             new = adam(gradient)
             x = ball.project(new["free"] * state["scale"])
-            return {**new, "x": x, "free": x / state["scale"]}
+            return {**new, "tanh": state["tanh"], "x": x, "free": x / state["scale"]}
 
         return tf.cond(_is_bounded(ball), through_tanh, directly)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -20,35 +22,23 @@ class EAD(PenaltyAttack):
 
     Args:
         steps: The most steps in each round.
-        search_steps: Rounds of the search for c. With 1, c is fixed.
-        constant: The first c.
-        learning_rate: The first step's. It falls with the square root of the steps left.
-        confidence: How far a wrong class's logit must be ahead.
         beta: The weight of the L1 term and, as in the authors' code, the shrinkage of each step.
         rule: Which success to keep: `"en"` the least elastic-net distance, `"l1"` the least L1 distance.
+        **settings: `search_steps`, `constant`, `learning_rate` and `confidence`, as for `PenaltyAttack`. The
+            learning rate falls with the square root of the steps left.
     """
 
     sparse = True
 
-    def __init__(
-        self,
-        steps: int = 1000,
-        *,
-        search_steps: int = 9,
-        constant: float = 1e-3,
-        learning_rate: float = 1e-2,
-        confidence: float = 0.0,
-        beta: float = 1e-2,
-        rule: str = "en",
-    ) -> None:
-        super().__init__(steps, search_steps, constant, learning_rate, confidence)
+    def __init__(self, steps: int = 1000, *, beta: float = 1e-2, rule: str = "en", **settings: Any) -> None:
+        super().__init__(steps, **settings)
         if rule not in ("en", "l1"):
             raise ValueError(f"`rule` must be 'en' or 'l1'. Received: {rule!r}.")
         self.beta = positive_number("beta", beta, or_zero=True)
         self.rule = rule
 
-    def start(self, ball: Ball) -> State:
-        return {"x": ball.center, "iterate": ball.center}
+    def start(self, ball: Ball, x: tf.Tensor) -> State:
+        return {"x": x, "iterate": x}
 
     def distance(self, move: tf.Tensor) -> tf.Tensor:
         l1 = example_sum(tf.abs(move))

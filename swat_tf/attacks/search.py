@@ -95,9 +95,9 @@ def search(task: Task, step: Step, state: State, visits: Any) -> Best:
         return visit_while(task, lambda _: True, 0, state, _nothing_yet(task), everyone)[2]
 
     def shrink(number: tf.Tensor, state: State, best: Best, rows: tf.Tensor) -> tuple[Any, ...]:
-        # Each new batch size makes the CPU kernels set themselves up again, so shrink in strides.
+        # Shrinking copies all the state, so it waits until a few examples have left.
         def mostly_active(active: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(tf.cast(active, tf.float32)) > 0.85
+            return tf.reduce_mean(tf.cast(active, tf.float32)) > 0.95
 
         start = (number, state, best.gather(rows), tf.ones_like(rows, tf.bool))
         number, state, part, active = visit_while(task.gather(rows), mostly_active, *start)
