@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from swat_tf.attacks import PGD
+from swat_tf.attacks import PGD, Attack, Task
+from swat_tf.attacks.descent import descend
 from swat_tf.attacks.job import open_job
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.columns import Columns
 from swat_tf.evaluation.examiner import Examiner, has_no_gradient, is_correct
+from swat_tf.evaluation.options import refuse
 from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Curve
 from swat_tf.results.curve import sorted_epsilons
@@ -47,6 +50,7 @@ def accuracy_curve(
         keep_examples: Keep each example's mistake at the smallest budget that broke it.
         **options: As for `evaluate`, including `transfer_from`.
     """
+    refuse(options, "epsilon", because="a curve takes `epsilons`.")
     grid = sorted_epsilons(epsilons)
     if protocol not in ("worst-case", "poster"):
         raise ValueError(f"`protocol` must be 'worst-case' or 'poster'. Received: {protocol!r}.")
@@ -81,6 +85,13 @@ def accuracy_curve(
         notes=list(examiner.plan.notes),
         complete=masking.gradients_are_usable(examiner.evidence),
     )
+
+
+class _Scout(Attack):
+    """Three long steps. Unlike `PGD` it keeps no best point, which saves a gradient and much tracing."""
+
+    def perturb(self, task: Task) -> tf.Tensor:
+        return descend(task, task.ball.center, 3, 0.6)
 
 
 class _Sweep:
@@ -126,9 +137,7 @@ class _Sweep:
         if not len(rows) or not np.any(threat.epsilon):
             return np.zeros(len(rows), bool)
         job.begin("first pass", level, 2 * len(self.threats))
-        found = job.attack(
-            PGD(3, step_size=0.6, random_start=False), x, labels, threat=threat, keep_inputs=self.keep
-        )
+        found = job.attack(_Scout(), x, labels, threat=threat, keep_inputs=self.keep)
         broken = ~is_correct(found.logits, labels)
         if self.keep:
             self.mistakes[rows[broken]] = found.x[broken]

@@ -13,6 +13,7 @@ from swat_tf.attacks.minimal import MinimalAttack
 from swat_tf.evaluation import masking
 from swat_tf.evaluation.columns import Columns
 from swat_tf.evaluation.examiner import has_no_gradient, is_correct, is_random
+from swat_tf.evaluation.options import only_l2, refuse
 from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Distortion, ResultWarning
 from swat_tf.threat import Threat
@@ -36,7 +37,7 @@ def minimal_distortion(
     Args:
         model, x, y, bounds, keep_examples: As for `evaluate`. The model must give gradients.
         attack: `"cw"`, `"ead"`, `"deepfool"`, or one of those with your settings, such as `EAD(steps=200)`.
-        **options: As for `evaluate`.
+        **options: As for `evaluate`, without `epsilon`. A `norm` must be `"l2"`.
     """
     if isinstance(attack, str) and attack in _ATTACKS:
         attack = _ATTACKS[attack]()
@@ -66,6 +67,10 @@ def sweep_constants(
 def _measure(
     attacks: Sequence[MinimalAttack], model: Any, x: Any, y: Any, bounds: Any, keep: bool, options: Any
 ) -> list[Distortion]:
+    only_l2(options, "these attacks shorten L2 (EAD also L1). The result measures each change in all norms.")
+    refuse(options, "epsilon", because="the search has no budget. For accuracy within one, use `evaluate`.")
+    refuse(options, "attacks", because="the search takes one `attack`.")
+    refuse(options, "transfer_from", "gradient_samples", because="only `evaluate` and curves take it.")
     settings = {"attacks": [attack.describe() for attack in attacks]}
     tables, evidence = [Columns() for _ in attacks], masking.Evidence()
     with open_job("minimal distortion", model, x, y, 0.0, "l2", bounds, settings, **options) as job:

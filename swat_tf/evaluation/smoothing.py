@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from swat_tf.arguments import positive_number, whole_number
 from swat_tf.attacks.graphs import NOT_FINITE
 from swat_tf.attacks.job import Job, default_batch_size, open_job
 from swat_tf.evaluation.columns import Columns
+from swat_tf.evaluation.options import only_l2, refuse
 from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Certification
 from swat_tf.results.certification import ABSTAINED
@@ -46,8 +48,11 @@ def certify(
         selection_draws: Other noisy copies, which choose the class.
         alpha: The chance that any one certificate is wrong.
         keep_examples: Has no effect: certification makes no examples.
-        **options: As for `evaluate`.
+        **options: As for `evaluate`, without `epsilon`. A `norm` must be `"l2"`.
     """
+    only_l2(options, "smoothing with Gaussian noise certifies L2 radii.")
+    refuse(options, "epsilon", because="each example gets its own radius. Use `result.accuracy_at(radius)`.")
+    refuse(options, "attacks", "transfer_from", "gradient_samples", because="`certify` runs no attack.")
     sigma, draws = positive_number("sigma", sigma), whole_number("draws", draws)
     selection_draws, alpha = whole_number("selection_draws", selection_draws), positive_number("alpha", alpha)
     if alpha >= 1 or draws >= 2**31:
@@ -67,11 +72,18 @@ def certify(
 
 def radius_in_sigmas(wins: np.ndarray, draws: int, alpha: float) -> np.ndarray:
     """The inverse normal CDF of the one-sided Clopper-Pearson lower bound, or 0 below a half."""
+    hits = np.maximum(wins, 1).astype("float64")
+    quantile = _beta_quantile()(*map(tf.constant, (hits, draws - hits + 1, np.float64(alpha))))
+    return tf.math.ndtri(np.maximum(np.where(wins > 0, quantile, 0.0), 0.5)).numpy()
+
+
+@functools.cache
+def _beta_quantile() -> Any:
+    """One graph for all sizes. Called eagerly, it would be traced again for each, with warnings."""
     import tensorflow_probability as tfp
 
-    hits = np.maximum(wins, 1).astype("float64")
-    bound = np.where(wins > 0, tfp.math.betaincinv(hits, draws - hits + 1, np.float64(alpha)), 0.0)
-    return tf.math.ndtri(np.maximum(bound, 0.5)).numpy()
+    specs = [tf.TensorSpec(shape, tf.float64) for shape in ([None], [None], [])]
+    return tf.function(tfp.math.betaincinv, autograph=False).get_concrete_function(*specs)
 
 
 def _votes(job: Job, chunk: Chunk, sigma: float, draws: int, stream: int) -> np.ndarray:
