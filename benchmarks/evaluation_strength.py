@@ -1,0 +1,74 @@
+"""Measures how strong the attacks are, for the tables of docs/evaluation.md. It times nothing.
+
+python benchmarks/evaluation_strength.py [JOB ...]
+"""
+
+import evaluation  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
+
+import keras
+import tensorflow as tf
+
+import swat_tf
+from swat_tf.attacks import APGD, EAD, FAB, CarliniWagner, DeepFool, ShrinkingPGD, Square
+
+THREATS = {"L∞ 0.1": {"norm": "linf", "epsilon": 0.1}, "L2 1.0": {"norm": "l2", "epsilon": 1.0}}
+HEADER = "| Training | Test | Attack | Result |\n|---|---|---|---|"
+
+
+def report(bench, test, attack, result):
+    print(f"| `{bench.method}` | {test} | {attack} | {result} |", flush=True)
+
+
+def by_attack(result):
+    return ", ".join(f"{name} {value:.1%}" for name, value in result.accuracy_by_attack.items())
+
+
+def suites(bench):
+    """Robust accuracy under our suites and the reference AutoAttack."""
+    for test, threat in THREATS.items():
+        for name, run in bench.suites(**threat).items():
+            report(bench, test, name, run()[1])
+
+
+def distortion(bench):
+    """Mean distortion beside Foolbox's."""
+    count = len(bench.x) // 10
+    for attack in (CarliniWagner(), EAD(), DeepFool()):
+        for name, run in bench.distortion(attack, count).items():
+            report(bench, f"{attack.name}, {count} images", name, run()[1])
+
+
+def patience(bench):
+    """What each attack, run alone, loses by giving up on hopeless runs."""
+    for test, threat in THREATS.items():
+        for give_up in (False, True):
+            attacks = [APGD(), APGD(targets=9), ShrinkingPGD(60, targets=9), FAB(), Square()]
+            for attack in attacks:
+                attack.give_up = give_up
+            result = swat_tf.evaluate(bench.load(), bench.x, bench.y, attacks=attacks, **threat)
+            summary = f"together {result.robust_accuracy:.1%}; {by_attack(result)}"
+            report(bench, test, "giving up" if give_up else "to the end", summary)
+
+
+def masking(bench):
+    """What a model gains under `standard` by hiding its gradients."""
+    fronts = {"plain": tf.identity, "rounding": lambda x: tf.round(255 * x) / 255}
+    for test, threat in THREATS.items():
+        for name, front in fronts.items():
+            layers = [keras.Input(bench.x.shape[1:]), keras.layers.Lambda(front), bench.load()]
+            result = swat_tf.evaluate(keras.Sequential(layers), bench.x, bench.y, **threat)
+            codes = ", ".join(warning.code for warning in result.warnings) or "no warning"
+            report(bench, f"{test}, {name}", "standard", f"{result.robust_accuracy:.1%}; {codes}")
+
+
+def memory(bench):
+    """Peak memory in a loop over epsilons. It runs first, as the peak never falls."""
+    model = bench.load()
+    for number in range(1, 31):
+        swat_tf.evaluate(model, bench.x, bench.y, epsilon=0.005 * number, attacks="quick")
+        if number % 10 == 0:
+            report(bench, f"after {number} epsilons", "quick", evaluation.peak_memory())
+
+
+if __name__ == "__main__":
+    evaluation.main(__doc__, HEADER, (memory, suites, distortion, patience, masking), ["pgd", "swat"])
