@@ -1,0 +1,76 @@
+"""Takes many training steps in each call into the graph, when no callback could tell.
+
+Between two calls Python works and the other cores wait, which costs a small network a fifth of its time.
+Keras's `steps_per_execution` is fixed, so it would make a large network deaf to Ctrl-C for minutes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+BURST_SECONDS = 0.2
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+
+
+def possible(model: keras.Model, data: Any, callbacks: Sequence[keras.callbacks.Callback]) -> bool:
+    """Whether whole epochs of `data` can run in bursts."""
+    watched = any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+        for callback in callbacks
+        for hook in _BATCH_HOOKS
+    )
+    return (
+        isinstance(data, tf.data.Dataset)
+        and bool(data.cardinality() > 0)
+        and model.steps_per_execution == 1
+        and model.distribute_strategy is tf.distribute.get_strategy()
+        and not (watched or model.run_eagerly or tf.distribute.has_strategy())
+    )
+
+
+class Bursts:
+    """Stands in for a model's `train_function`. One call runs ahead, and the next few repeat its logs."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+        self._step = tf.function(model.train_step, jit_compile=model.jit_compile, reduce_retracing=True)
+        self._burst = tf.function(self._steps, autograph=False)
+        self._epoch: tf.data.Iterator | None = None
+        self._length = 1
+
+    @contextlib.contextmanager
+    def installed(self, steps_per_epoch: int) -> Iterator[None]:
+        self._steps_per_epoch = steps_per_epoch
+        usual, self._model.train_function = self._model.train_function, self
+        try:
+            yield
+        finally:
+            self._model.train_function, self._epoch = usual, None
+
+    def __call__(self, iterator: tf.data.Iterator) -> dict[str, Any]:
+        if iterator is not self._epoch:
+            self._epoch, self._left, self._ahead = iterator, self._steps_per_epoch, 0
+        if not self._ahead:
+            count, start = min(self._length, self._left), time.perf_counter()
+            logs = self._burst(iterator, tf.constant(count))
+            self._logs = {name: value.numpy() for name, value in logs.items()}
+            self._length = max(int(count * BURST_SECONDS / (time.perf_counter() - start)), 1)
+            self._left, self._ahead = self._left - count, count
+        self._ahead -= 1
+        return self._logs
+
+    def _steps(self, iterator: tf.data.Iterator, count: tf.Tensor) -> dict[str, tf.Tensor]:
+        logs = self._step.get_concrete_function(iterator.element_spec).structured_outputs
+        return tf.while_loop(
+            lambda done, _: done < count,
+            lambda done, _: (done + 1, self._step(iterator.get_next())),
+            (0, {name: tf.zeros((), value.dtype) for name, value in logs.items()}),
+            shape_invariants=(tf.TensorShape(()), dict.fromkeys(logs, tf.TensorShape(None))),
+            parallel_iterations=1,
+        )[1]
