@@ -79,7 +79,7 @@ class LocalClassifier(Classifier):
     def _shows_logits(self, function: Any) -> bool:
         with function.graph.as_default():
             output = tf.ensure_shape(function.outputs[0], [None, *self._probe_answers[0].shape[1:]])
-            return exact_logits(output) is not None
+            return exact_logits(output, bool(self._probabilities)) is not None
 
     def _may_saturate(self) -> bool:
         """Probabilities and their logarithms have one sign."""

@@ -42,8 +42,12 @@ def activation(tensor: tf.Tensor) -> tf.Operation | None:
     return None
 
 
-def log_of(tensor: tf.Tensor) -> tf.Tensor | None:
-    """The float32 logarithm of a tensor, or None if the graph doesn't show it to be positive."""
+def log_of(tensor: tf.Tensor, *, mirrored: bool = False) -> tf.Tensor | None:
+    """The float32 logarithm of a tensor, or None if the graph doesn't show it to be positive.
+
+    `mirrored` puts 1 - p for each two-class probability p. An average of them then becomes its complement.
+    """
+    sign = -1.0 if mirrored else 1.0
 
     @functools.cache
     def log(op: tf.Operation) -> tf.Tensor:
@@ -52,15 +56,19 @@ def log_of(tensor: tf.Tensor) -> tf.Tensor | None:
             return tf.math.log(tf.maximum(tf.cast(result, tf.float32), 1e-37))
         if last := activation(result):
             stable = tf.nn.log_softmax if last.type == "Softmax" else tf.math.log_sigmoid
-            return tf.reshape(stable(tf.cast(last.inputs[0], tf.float32)), tf.shape(result))
+            if mirrored and last.type == "Softmax" and last.inputs[0].shape[-1:] != [2]:
+                raise _UnknownSign
+            return tf.reshape(stable(sign * tf.cast(last.inputs[0], tf.float32)), tf.shape(result))
         if keeps_values(op):
             return tf.reshape(log(inputs[0].op), tf.shape(result))
         match op.type:
+            case "Exp" | "Mul" | "RealDiv" | "DivNoNan" if mirrored and not _is_scaling(op):
+                raise _UnknownSign
             case "Exp":
                 return tf.cast(inputs[0], tf.float32)
             case "Sub" if _is_near(inputs[0], 1.0) and (last := activation(inputs[1])):
                 if last.type == "Sigmoid":
-                    complement = tf.math.log_sigmoid(-tf.cast(last.inputs[0], tf.float32))
+                    complement = tf.math.log_sigmoid(-sign * tf.cast(last.inputs[0], tf.float32))
                     return tf.reshape(complement, tf.shape(result))
             case "Mul":
                 return log(inputs[0].op) + log(inputs[1].op)
@@ -95,6 +103,11 @@ def log_of(tensor: tf.Tensor) -> tf.Tensor | None:
 
 class _UnknownSign(Exception):
     pass
+
+
+def _is_scaling(op: tf.Operation) -> bool:
+    factors = op.inputs if op.type == "Mul" else op.inputs[1:]
+    return any(tf.get_static_value(factor) is not None for factor in factors)
 
 
 def _is_near(tensor: tf.Tensor, number: float) -> bool:

@@ -47,14 +47,16 @@ def single_output(output: Any, choice: str | int | None = None, names: Sequence[
     return single_output(picked) if tf.nest.is_nested(picked) else picked
 
 
-def exact_logits(output: tf.Tensor) -> tf.Tensor | None:
+def exact_logits(output: tf.Tensor, probabilities: bool = False) -> tf.Tensor | None:
     """Unsaturated scores that rank the classes as `output` does, if its graph shows any."""
     if not tf.is_symbolic_tensor(output):
         return getattr(output, "_keras_logits", None)
     units = _units(output)
     activation, source = log_space.activation(output), log_space.source(output)
     if units == 1:
-        return activation.inputs[0] if activation and activation.type == "Sigmoid" else None
+        if activation and activation.type == "Sigmoid":
+            return activation.inputs[0]
+        return _log_odds(output) if probabilities else None
     last = activation or source
     if last.type in ("Softmax", "LogSoftmax") and last.inputs[0].shape[-1:].is_compatible_with([units]):
         # A softmax is sometimes applied to what already is one.
@@ -71,7 +73,7 @@ def exact_logits(output: tf.Tensor) -> tf.Tensor | None:
 @tf.autograph.experimental.do_not_convert
 def to_logits(output: tf.Tensor, probabilities: bool) -> tf.Tensor:
     """Float32 logits of shape (examples, classes). One output unit becomes two classes."""
-    exact = exact_logits(output)
+    exact = exact_logits(output, probabilities)
     scores = _as_rows(output if exact is None else exact, output)
     single_unit = scores.shape[-1] == 1
     if exact is None and probabilities:
@@ -129,6 +131,16 @@ def _as_rows(scores: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
     if output.shape.rank == 2 and scores.shape.rank == 2 and scores.shape[1] == output.shape[1]:
         return scores
     return tf.reshape(scores, [tf.shape(output)[0], _units(output) or -1])
+
+
+def _log_odds(output: tf.Tensor) -> tf.Tensor | None:
+    """The logit of a lone probability, such as an average of sigmoids. Keeps the model's own verdict."""
+    log, log_complement = log_space.log_of(output), log_space.log_of(output, mirrored=True)
+    if log is None or log_complement is None:
+        return None
+    odds, lead = log - log_complement, tf.cast(output, tf.float32) - 0.5
+    values = tf.where(odds * lead > 0, odds, lead)
+    return tf.stop_gradient(values) + (odds - tf.stop_gradient(odds))
 
 
 def _with_winners_of(output: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

@@ -164,6 +164,16 @@ def test_an_ensemble_is_its_average_and_not_one_member():
     np.testing.assert_allclose(opened(average).logits(X), np.log(average(tf.constant(X))), atol=1e-5)
 
 
+def test_a_lone_probability_keeps_its_own_threshold():
+    def capped(x):
+        return 0.6 * tf.sigmoid(x[:, :1])
+
+    x = np.repeat(np.float32([[-50], [1], [2], [50]]), 12, axis=1)
+    margins, gradients = margin_and_gradient(opened(capped).logits, x)
+    assert (margins > 0).tolist() == [False, False, True, True]
+    assert np.all(gradients[:, 0] > 0)
+
+
 def test_a_function_may_branch_on_a_tensor():
     def branching(x):
         if tf.reduce_max(x) > 10:

@@ -46,6 +46,10 @@ FORMS = {
         forms.one_unit(forms.ending_in(lambda z: (tf.tanh(z) + 1) / 2, 1.0)), classes=2
     ),
     "a sigmoid and its complement": Form(forms.one_unit(forms.ending_in(forms.both_sides)), classes=2),
+    "one column of a softmax": Form(forms.ending_in(lambda z: softmax(z)[:, 1:]), classes=2),
+    "an average of sigmoids": Form(
+        forms.one_unit(forms.ending_in(lambda z: (tf.sigmoid(z) + (1 - tf.sigmoid(-2 * z))) / 2)), classes=2
+    ),
     "a sigmoid per class": Form(forms.with_activation("sigmoid", 1.0)),
     "softmax by hand": Form(forms.ending_in(forms.stable_ratio)),
     "softmax twice": Form(forms.ending_in(lambda z: softmax(softmax(z)))),
