@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 
 def as_inputs(x: Any) -> np.ndarray:
     """One float32 array with a row per example. Values are converted, never rescaled."""
     if isinstance(x, dict):
-        raise ValueError("`x` must be one array. Models with several inputs are not supported.")
+        raise ValueError(
+            "`x` must be one array, also for a model whose input has a name. Models with several inputs are "
+            "not supported."
+        )
     try:
-        x = np.asarray(x, "float32")
+        x = np.asarray(dense(x), "float32")
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"`x` must be one array of numbers ({error}). Encode text and categories first."
@@ -29,7 +33,7 @@ def as_labels(y: Any, count: int, num_classes: int, class_names: Sequence[str] |
     """`count` int32 class indices, from integers, a column, one-hot rows or class names."""
     if y is None:
         raise ValueError("The labels `y` are missing.")
-    y = np.atleast_1d(np.asarray(y))
+    y = np.atleast_1d(np.asarray(dense(y)))
     if len(y) != count:
         raise ValueError(f"There are {count} examples but {len(y)} labels.")
     if y.size == count:
@@ -46,9 +50,16 @@ def as_labels(y: Any, count: int, num_classes: int, class_names: Sequence[str] |
     if y.min() < 0 or y.max() >= num_classes:
         raise ValueError(
             f"The labels range from {y.min():g} to {y.max():g}, but the model has {num_classes} classes. "
-            f"Number them from 0 to {num_classes - 1}."
+            f"Number them from 0 to {num_classes - 1}, or give them as text, with `class_names`."
         )
     return y.astype("int32")
+
+
+def dense(values: Any) -> Any:
+    """Converts the arrays whose meaning `np.asarray` would lose: scikit-learn's sparse ones, and masks."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return values.astype("float64").filled(np.nan)
+    return values.toarray() if scipy.sparse.issparse(values) else values
 
 
 def _indices_of_one_hot(y: np.ndarray, num_classes: int) -> np.ndarray:
@@ -69,6 +80,8 @@ def _indices_of_names(y: np.ndarray, class_names: Sequence[str] | None) -> np.nd
             "Pass `class_names` in the order of the outputs, or give class numbers."
         )
     index = {name: number for number, name in enumerate(class_names)}
+    if len(index) < len(class_names):
+        raise ValueError(f"`class_names` must not repeat a name. Received: {list(class_names)}.")
     unknown = sorted(set(y.tolist()) - set(index))
     if unknown:
         raise ValueError(f"The labels {unknown[:5]} are not among the model's classes {list(class_names)}.")

@@ -162,6 +162,7 @@ class Experiment:
         }
 
     def _arrays(self, model: AdversarialModel, x: Any, y: Any) -> Split:
+        self.threat.check_columns(x)
         source = stream.Source(x, y, declared_input_shape(model.classifier), None)
         model.build((None, *source.example_shape))
         if source.example_shape != model.example_shape:
@@ -248,7 +249,7 @@ def _takes_hp(function: Callable[..., Any]) -> bool:
 
 
 def as_pair(name: str, data: Any) -> tuple[Any, Any]:
-    if isinstance(data, tf.data.Dataset):
+    if isinstance(data, stream.Dataset):
         return data, None
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise ValueError(f"`{name}` must be a pair `(x, y)`, or a tf.data.Dataset of pairs.")

@@ -7,13 +7,19 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from swat_tf.examples import as_inputs
+from swat_tf.sampling import rank_in_class, stratified_order
+
+Dataset = tf.data.Dataset | keras.utils.PyDataset
 
 _MOST_ROWS = 1024
 _MOST_VALUES = 2**24
+# Words in the names of the dataset operations that can end although an input doesn't.
+_MAY_END = ("Take", "Zip", "Directed")
 
 
 class Chunk(NamedTuple):
@@ -40,16 +46,25 @@ class Source:
     """
 
     def __init__(self, x: Any, y: Any, input_shape: tuple[int | None, ...] | None, limit: int | None) -> None:
-        self.in_memory = not isinstance(x, tf.data.Dataset)
+        self.in_memory = not isinstance(x, Dataset)
         self._first_only = None
         if self.in_memory:
+            if isinstance(x, Iterator):
+                raise ValueError(
+                    "A generator doesn't say whether it ends. Give arrays, a tf.data.Dataset or a PyDataset."
+                )
+            if y is None and isinstance(x, tuple):
+                raise ValueError("Give the examples and the labels as two arguments: `*pair` unpacks a pair.")
             pairs: Iterator[tuple[Any, Any]] = iter([(x, y)])
         else:
             if y is not None:
                 raise ValueError("A dataset holds its own labels: leave `y` out.")
-            if x.cardinality() == tf.data.INFINITE_CARDINALITY:
+            if is_endless(x):
                 if limit is None:
-                    raise ValueError("The dataset is endless. Remove its `repeat()`, or pass `max_examples`.")
+                    raise ValueError(
+                        "The dataset is endless. Remove its `repeat()`, `take` a part of it or, in an "
+                        "evaluation, pass `max_examples`."
+                    )
                 self._first_only = limit
             pairs = _batches(x, input_shape)
         first_x, first_y = next(pairs, ([], None))
@@ -74,12 +89,33 @@ class Source:
             yield chunk
 
 
-def _batches(dataset: tf.data.Dataset, input_shape: Any) -> Iterator[tuple[Any, Any]]:
-    spec = dataset.element_spec
-    if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(s, tf.TensorSpec) for s in spec)):
-        raise ValueError(f"A dataset must give (inputs, labels) pairs of tensors. This one gives {spec}.")
+def is_endless(dataset: Any) -> bool:
+    """Whether a `tf.data.Dataset` or a `PyDataset` is known never to end."""
+    if isinstance(dataset, keras.utils.PyDataset):
+        return dataset.num_batches is None
+    size = dataset.cardinality()
+    if size != tf.data.UNKNOWN_CARDINALITY or any(word in type(dataset).__name__ for word in _MAY_END):
+        return bool(size == tf.data.INFINITE_CARDINALITY)
+    # A `filter` or an `interleave` hides the `repeat` before it, and there is no public way to look past one.
+    return any(map(is_endless, dataset._inputs()))
+
+
+def _elements(dataset: Any) -> Iterable[Any]:
+    if not isinstance(dataset, keras.utils.PyDataset):
+        return dataset
+    # Iterating over one of Keras's older image loaders never ends.
+    return map(dataset.__getitem__, itertools.islice(itertools.count(), dataset.num_batches))
+
+
+def _batches(dataset: Any, input_shape: Any) -> Iterator[tuple[Any, Any]]:
     batched = None
-    for x, y in dataset:
+    for pair in _elements(dataset):
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(map(_is_dense, pair)):
+            raise ValueError(
+                "A dataset must give (inputs, labels) pairs of dense tensors, with no weights. `map` it to "
+                f"those. This one gives {getattr(dataset, 'element_spec', 'something else')}."
+            )
+        x, y = pair
         x, y = np.asarray(x), np.asarray(y)
         if batched is None:
             is_example = input_shape is not None and tf.TensorShape(input_shape).is_compatible_with(x.shape)
@@ -88,6 +124,10 @@ def _batches(dataset: tf.data.Dataset, input_shape: Any) -> Iterator[tuple[Any, 
             yield x[None], y[None]
         elif len(x):
             yield x, y
+
+
+def _is_dense(value: Any) -> bool:
+    return not isinstance(value, dict | tuple | tf.SparseTensor | tf.RaggedTensor)
 
 
 def rechunk(parts: Iterable[Chunk], example_shape: tuple[int, ...]) -> Iterator[Chunk]:
@@ -117,16 +157,7 @@ def stratified_sample(chunks: Iterable[Chunk], size: int, num_classes: int, seed
         if len(keys) > 2 * size + 32 * num_classes:
             # A class's sample is its lowest keys. The cut only falls as more data comes, so the rest can go.
             pool = Chunk.join(held)
-            keep = (keys < 1.5 * size / counts.sum()) | (_rank_in_class(keys, pool.labels) < min(size, 32))
+            keep = (keys < 1.5 * size / counts.sum()) | (rank_in_class(keys, pool.labels) < min(size, 32))
             held, keys = [pool.rows(keep)], keys[keep]
     pool = Chunk.join(held)
-    # Taking the least (rank + 1/2) / count shares out the places by the Sainte-Lague method.
-    priority = (_rank_in_class(keys, pool.labels) + 0.5) / counts[pool.labels]
-    return pool.rows(np.sort(np.lexsort((keys, priority))[:size]))
-
-
-def _rank_in_class(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    order = np.lexsort((keys, labels))
-    ranks = np.empty(len(keys), "int64")
-    ranks[order] = np.arange(len(keys)) - np.searchsorted(labels[order], labels[order])
-    return ranks
+    return pool.rows(np.sort(stratified_order(keys, pool.labels, counts)[:size]))

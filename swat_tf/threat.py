@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ class Threat:
         epsilon: The budget, in the units of the input. An array gives one budget per feature: the norm then
             applies to the perturbation divided by it, and a zero holds its feature fixed.
         norm: `"linf"` or `"l2"`.
-        bounds: The lowest and highest valid input, as numbers or per feature. `None` is unbounded.
+        bounds: The lowest and highest valid input, as numbers or per feature. `None`, for both or for
+            one of them, is unbounded.
     """
 
     epsilon: Any
@@ -31,6 +33,9 @@ class Threat:
     def __post_init__(self) -> None:
         if self.norm not in NORMS:
             raise ValueError(f"`norm` must be 'linf' or 'l2'. Received: {self.norm!r}.")
+        # Not a field: it is only checked against the data, and neither compared nor saved.
+        given = (self.epsilon, *(self.bounds if isinstance(self.bounds, tuple | list) else ()))
+        object.__setattr__(self, "_orders", [list(each.keys()) for each in given if _is_series(each)])
         epsilon = _numbers(self.epsilon, "epsilon")
         if not np.all(np.isfinite(epsilon) & (epsilon >= 0)):
             raise ValueError(f"`epsilon` must be finite and not negative. Received: {self.epsilon!r}.")
@@ -39,7 +44,10 @@ class Threat:
             return
         if not hasattr(self.bounds, "__len__") or len(self.bounds) != 2:
             raise ValueError(f"`bounds` must be (lowest, highest) or None. Received: {self.bounds!r}.")
-        lower, upper = (_numbers(bound, "bounds") for bound in self.bounds)
+        lower, upper = (
+            _numbers(side if bound is None else bound, "bounds")
+            for bound, side in zip(self.bounds, (-np.inf, np.inf), strict=True)
+        )
         if not (np.all(lower <= upper) and np.any(lower < upper)):
             raise ValueError(f"`bounds` must be (lowest, highest), in that order. Received: {self.bounds!r}.")
         object.__setattr__(self, "bounds", (lower.tolist(), upper.tolist()))
@@ -67,6 +75,16 @@ class Threat:
                     f"{example_shape}. Give one number, or one per feature."
                 ) from None
 
+    def check_columns(self, x: Any) -> None:
+        """Refuses a pandas Series of settings that lists a DataFrame's columns in another order."""
+        columns = list(getattr(x, "columns", ()))
+        for order in vars(self)["_orders"]:
+            if order != columns and set(order) == set(columns):
+                raise ValueError(
+                    "`epsilon` or `bounds` lists the features in another order than the table's columns, and "
+                    "they are matched by position. Reorder it, as in `epsilon[x.columns]`."
+                )
+
     @property
     def rounding(self) -> float:
         """How far past the bounds float32 arithmetic, as in resizing an image, can carry a valid input."""
@@ -85,6 +103,13 @@ class Threat:
                 f"The inputs range from {lowest.min():.9g} to {highest.max():.9g}, outside the bounds "
                 f"{self.bounds}. Rescale them, or pass their true range as `bounds` (None is unbounded) with "
                 "epsilon in the same units."
+            )
+        may_be_pixels = x.ndim > 2 or self.bounds == (0, 255)
+        if may_be_pixels and 100 < highest.max() - lowest.min() < 300 and 0 < np.max(self.epsilon) < 1:
+            warnings.warn(
+                "The inputs look like pixels from 0 to 255, and epsilon is less than one level, so any model "
+                "will seem robust. Epsilon is in the units of the input: for 8 levels, pass 8, not 8/255.",
+                stacklevel=1,
             )
 
     def confine(self, x: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -119,6 +144,10 @@ class Threat:
         """The constructor's arguments, fit for JSON, which has no infinity."""
         bounds = self.bounds and [_finite_or_text(bound) for bound in self.bounds]
         return {"epsilon": self.epsilon, "norm": self.norm, "bounds": bounds}
+
+
+def _is_series(value: Any) -> bool:
+    return hasattr(value, "keys") and np.ndim(value) == 1
 
 
 def _numbers(value: Any, name: str) -> np.ndarray:

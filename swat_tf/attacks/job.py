@@ -183,6 +183,7 @@ def open_job(
     classifier = classifiers.load(model, **options)
     threat = classifier.metadata.threat_at(epsilon, norm, bounds)
     names = classifier.metadata.class_names if class_names is None else tuple(map(str, class_names))
+    threat.check_columns(x)
     source = stream.Source(x, y, classifier.input_shape, max_examples)
     shape = source.example_shape
 

@@ -30,21 +30,18 @@ class Examples:
         self.weight = (
             None if weight is None else self.replicas.fill(tf.reshape(tf.cast(weight, tf.float32), [-1]))
         )
-        self._one_hot = y.shape.rank == 2 and y.shape[1] != 1
-        if self._one_hot:
-            self.labels = tf.argmax(self.y, axis=1, output_type=tf.int32)
-        else:
-            self.labels = tf.cast(tf.reshape(self.y, [-1]), tf.int32)
+        # Read from the values: a graph that has met two forms of label no longer knows their shape.
+        self._rows = tf.cast(tf.reshape(self.y, [tf.shape(self.y)[0], -1]), tf.float32)
+        self._one_hot = tf.shape(self._rows)[1] > 1
+        self.labels = tf.where(
+            self._one_hot, tf.argmax(self._rows, 1, tf.int32), tf.cast(self._rows[:, 0], tf.int32)
+        )
 
     def loss(self, forward: Forward) -> tf.Tensor:
         """The compiled loss over the global batch, without regularisers."""
         model, replicas = self._model, self.replicas
         if model.loss is None:
-            targets = (
-                tf.cast(self.y, tf.float32)
-                if self._one_hot
-                else tf.one_hot(self.labels, forward.logits.shape[1])
-            )
+            targets = tf.where(self._one_hot, self._rows, tf.one_hot(self.labels, forward.logits.shape[1]))
             losses = tf.nn.softmax_cross_entropy_with_logits(targets, forward.logits)
             return self.mean(tf.reduce_mean(losses if self.weight is None else losses * self.weight))
         loss = tf.cast(model.compute_loss(self.x, self.y, forward.output, self.weight), tf.float32)

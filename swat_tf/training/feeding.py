@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf import seeds
-from swat_tf.examples import as_inputs, as_labels
+from swat_tf.examples import as_inputs, as_labels, dense
 from swat_tf.formats.metadata import Metadata
 
 Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -57,7 +57,7 @@ def checked(x: Any, y: Any, weight: Any, metadata: Metadata, num_classes: int) -
     assert metadata.threat is not None
     metadata.threat.check_inputs(x, slack=metadata.threat.rounding)
     labels = as_labels(y, len(x), num_classes, metadata.class_names)
-    y = np.asarray(y)
+    y = np.asarray(dense(y))
     y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
     if weight is not None:
         weight = np.asarray(weight, "float32").reshape(-1)

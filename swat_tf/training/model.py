@@ -18,6 +18,7 @@ from swat_tf.configurable import constructor_arguments
 from swat_tf.examples import as_inputs
 from swat_tf.formats import documents, fingerprint
 from swat_tf.formats.metadata import Metadata
+from swat_tf.stream import is_endless
 from swat_tf.threat import Bounds, Threat
 from swat_tf.training import feeding, workers
 from swat_tf.training.checkpoints import Checkpoints
@@ -328,10 +329,11 @@ class AdversarialModel(PortableModel):
                     "A dataset brings its own labels and weights. Leave out `y` and `sample_weight`."
                 )
             if isinstance(x, tf.data.Dataset):
-                if steps is None and x.cardinality() == tf.data.INFINITE_CARDINALITY:
+                if steps is None and is_endless(x):
                     raise ValueError("The dataset is endless. Give the number of steps, or drop `repeat()`.")
                 x = feeding.shared_by_example(x)
             stream, (x, y, weight) = feeding.first_batch(x, self.distribute_strategy)
+        self.threat.check_columns(x)
         x = as_inputs(x)
         self.build((None, *x.shape[1:]))
         self.network.inspect(x.shape[1:])

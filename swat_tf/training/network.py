@@ -83,9 +83,15 @@ class Network:
     def inspect(self, example_shape: tuple[int, ...]) -> None:
         """Checks that the classifier takes such examples, and learns what its present weights return."""
         fit_shape(example_shape, self._declared_shape)
-        self.num_classes, in_unit_range = probe_outputs(
-            lambda x: single_output(self._forward(x, training=False)), self.model_shape
-        )
+        try:
+            self.num_classes, in_unit_range = probe_outputs(
+                lambda x: single_output(self._forward(x, training=False)), self.model_shape
+            )
+        except tf.errors.InvalidArgumentError as error:
+            raise ValueError(
+                f"To be trained, the classifier must take float32 examples of shape {self.model_shape} in "
+                f"batches of any size. It failed on them: {error.message}"
+            ) from error
         # An untrained logit can lie in [0, 1] for every input, and will not stay there.
         last = all_layers(self.classifier)[-1]
         linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
