@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo reproduce peers bench test lint
+.PHONY: install demo reproduce peers bench test test-oldest lint
 
 install: .venv/installed
 
@@ -35,6 +35,15 @@ bench: install $(if $(BENCH_PEERS),,peers)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests on the oldest TensorFlow and Keras that pyproject.toml declares.
+OLDEST = $(shell sed -nE 's/^ *"(tensorflow|keras)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
+PROCESSES ?= 2
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --editable ".[dev]" $(OLDEST)
+	.venv-oldest/bin/pytest --numprocesses $(PROCESSES) --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
