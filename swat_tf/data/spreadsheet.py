@@ -15,13 +15,17 @@ if TYPE_CHECKING:
 MAX_BYTES = 4_000_000_000
 _ROWS_TO_INSPECT = 200
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
+_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 
 Rows = list[list[str]]
 
 
 def read_sheet(path: Path) -> pd.DataFrame:
-    """The table under the header, indexed by row number as a spreadsheet shows it. Empty cells are NaN."""
+    """The table under the header, indexed by row number as a spreadsheet shows it.
+
+    Empty cells are NaN. `attrs["decimal"]` is the decimal mark, by which to read numbers in columns of text.
+    """
     import pandas as pd
 
     if path.stat().st_size > MAX_BYTES:
@@ -31,10 +35,11 @@ def read_sheet(path: Path) -> pd.DataFrame:
             lines = list(itertools.islice(file, _ROWS_TO_INSPECT))
         separator, rows = _split(lines)
         header = _header_row(rows, path)
+        decimal = _decimal_mark(rows[header + 1 :], separator)
         table = pd.read_csv(
             path,
             sep=separator,
-            decimal="," if _has_decimal_commas(rows[header + 1 :]) else ".",
+            decimal=decimal,
             encoding="utf-8-sig",
             names=range(max(map(len, rows[header:]))),
             skiprows=header + 1,
@@ -49,7 +54,9 @@ def read_sheet(path: Path) -> pd.DataFrame:
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{path} is not a regular table: {str(error).strip()}") from None
     table.index += header + 2
-    return _name_columns(table.dropna(how="all"), rows[header], path)
+    table = _name_columns(table.dropna(how="all"), rows[header], path)
+    table.attrs["decimal"] = decimal
+    return table
 
 
 def _split(lines: list[str]) -> tuple[str, Rows]:
@@ -81,10 +88,14 @@ def _header_row(rows: Rows, path: Path) -> int:
     return next(number for number, count in enumerate(filled) if count > max(1, usual[0][0] / 2))
 
 
-def _has_decimal_commas(rows: Rows) -> bool:
-    """1,234 alone settles nothing. Read with a decimal point it stays text, and is refused by name."""
-    cells = itertools.chain.from_iterable(rows)
-    return any(_DECIMAL_COMMA.fullmatch(cell) and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells)
+def _decimal_mark(rows: Rows, separator: str) -> str:
+    """1,234 or 1.234 settles nothing. Where it has the other mark it stays text, and is refused by name."""
+    cells = [cell for row in rows for cell in row if not _MAY_BE_THOUSANDS.fullmatch(cell)]
+    if any(map(_DECIMAL_COMMA.fullmatch, cells)):
+        return ","
+    # Spreadsheets separate with semicolons where a point separates thousands.
+    doubtful = any("." in cell and _MAY_BE_THOUSANDS.fullmatch(cell) for row in rows for cell in row)
+    return "," if separator == ";" and doubtful and not any(map(_DECIMAL_POINT.fullmatch, cells)) else "."
 
 
 def _name_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:

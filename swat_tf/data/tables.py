@@ -44,7 +44,8 @@ def read(
         if not features or label in features:
             raise ValueError(f"{path} needs feature columns apart from its labels, {label!r}.")
         y = _labels(table[label], path, class_names)
-        splits[part] = np.stack([_numbers(table[name], path) for name in features], axis=1), y
+        columns = [_numbers(table[name], table.attrs["decimal"], path) for name in features]
+        splits[part] = np.stack(columns, axis=1), y
     return Stored(splits, feature_names=tuple(feature_columns or ()))
 
 
@@ -75,21 +76,22 @@ def _header(table: pd.DataFrame) -> str:
     return f"Its header row, which must name the columns, reads: {', '.join(shown)}."
 
 
-def _numbers(column: pd.Series, path: Path) -> np.ndarray:
+def _numbers(column: pd.Series, decimal: str, path: Path) -> np.ndarray:
     import pandas as pd
 
     _refuse(column.isna(), column, path, "Fill it in, or delete the row.")
+    cells = column
+    if decimal == "," and pd.api.types.infer_dtype(column) == "string":
+        advice = "A point may separate thousands here. Remove those, or save with commas between the cells."
+        _refuse(column.str.fullmatch(r"[-+]?[\d.]*\.[\d,]+\s*"), column, path, advice)
+        cells = column.str.replace(",", ".")
     with np.errstate(over="ignore"):
-        values = pd.to_numeric(column, errors="coerce").to_numpy("float32", na_value=np.nan)
-    wrong = ~np.isfinite(values)
-    if wrong.any():
-        # One odd cell leaves a column of decimal commas as text; point at that cell, not at the first comma.
-        odd = pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce").isna().to_numpy()
-        advice = (
-            "A feature must be a finite number, with no unit or thousands separator and one kind of decimal "
-            "mark. Encode categories as numbers, or leave the column out with `ignore_columns`."
-        )
-        _refuse(odd if odd.any() else wrong, column, path, advice)
+        values = pd.to_numeric(cells, errors="coerce").to_numpy("float32", na_value=np.nan)
+    advice = (
+        "A feature must be a finite number, with no unit or thousands separator and one kind of decimal "
+        "mark. Encode categories as numbers, or leave the column out with `ignore_columns`."
+    )
+    _refuse(~np.isfinite(values), column, path, advice)
     return values
 
 
