@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 import keras_tuner
-import tensorflow as tf
 
 from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.data import hold_out
@@ -16,6 +15,7 @@ from swat_tf.examples import as_inputs, as_labels
 from swat_tf.experiment import Experiment, as_pair
 from swat_tf.results.measurement import FIGURES
 from swat_tf.results.search import ONE_CLASS, SUSPECT
+from swat_tf.stream import Dataset, is_endless
 from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged
 from swat_tf.tuning.judge import Judge
 from swat_tf.tuning.space import Ranges, Space
@@ -33,7 +33,8 @@ class SWATHyperModel(keras_tuner.HyperModel):
     ```
 
     A trial reports `score`, `val_accuracy`, `val_fgsm_accuracy`, `val_robust_accuracy` and, if that is the
-    objective, `val_auac`. One that diverges, collapses, masks its gradients or predicts one class fails.
+    objective, `val_auac`. One that collapses, masks its gradients or predicts one class warns, and reports
+    zero for each figure under attack. One that diverges fails.
 
     Args:
         objective, min_clean_accuracy, attacks, epsilons, space, seed: As for `swat_tf.tune`.
@@ -90,6 +91,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
     ) -> dict[str, float]:
         """Trains to the last epoch and then attacks. Callbacks see no validation figures on the way."""
         try:
+            self.experiment.threat.check_columns(x)
             if validation_data is None:
                 (x, y), validation_data = self._hold_out(model, x, y, validation_split)
             held_out = as_pair("validation_data", validation_data)
@@ -99,10 +101,12 @@ class SWATHyperModel(keras_tuner.HyperModel):
         except ValueError as error:  # Bad data is the same in every trial.
             raise keras_tuner.errors.FatalValueError(str(error)) from error
         status, _, found, reason = self.judge(model, held_out)
-        if status in (SUSPECT, ONE_CLASS):
-            raise keras_tuner.errors.FailedTrialError(reason)
         figures = {f"val_{name.removeprefix('clean_')}": getattr(found, name) for name in FIGURES}
         measured = {name: value for name, value in figures.items() if value is not None}
+        if status in (SUSPECT, ONE_CLASS):
+            # A tuner would stop at three failures in a row, and would not learn to avoid such settings.
+            warnings.warn(f"This trial scores zero. {reason}", stacklevel=1)
+            measured = dict.fromkeys(measured, 0.0) | {"val_accuracy": found.clean_accuracy}
         return {SCORE: self.judge.guidance(status, found), **measured}
 
     def train(
@@ -114,7 +118,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
         preset = self.space.preset_for(hp.values).replace(
             epochs=max(epochs, self.longest_run) if is_round else epochs, batch_size=options.get("batch_size")
         )
-        is_dataset = isinstance(x, tf.data.Dataset)
+        is_dataset = isinstance(x, Dataset)
         steps = options.get("steps_per_epoch") or (
             _batches(x) if is_dataset else -(-len(x) // preset.batch_size)
         )
@@ -128,7 +132,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
         self.example_shape = model.example_shape
 
     def _hold_out(self, model: AdversarialModel, x: Any, y: Any, fraction: float) -> Any:
-        if isinstance(x, tf.data.Dataset):
+        if isinstance(x, Dataset):
             raise ValueError("With a dataset, give `validation_data` too.")
         x = as_inputs(x)
         model.build((None, *x.shape[1:]))
@@ -136,7 +140,9 @@ class SWATHyperModel(keras_tuner.HyperModel):
         return hold_out((x, labels), fraction, seed=self.seed)
 
 
-def _batches(dataset: tf.data.Dataset) -> int:
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+def _batches(dataset: Any) -> int:
+    if is_endless(dataset):
         raise ValueError("The dataset is endless. Give `steps_per_epoch`, or drop `repeat()`.")
+    if isinstance(dataset, keras.utils.PyDataset):
+        return dataset.num_batches
     return max(int(dataset.cardinality()), 0) or sum(1 for _ in dataset)

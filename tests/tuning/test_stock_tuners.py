@@ -6,6 +6,9 @@ import pytest
 import tensorflow as tf
 
 import swat_tf
+from swat_tf.experiment import Experiment
+from swat_tf.results import ResultWarning
+from swat_tf.results.measurement import Measurement
 from tests.tuning.problem import EPSILON, X, Y, build, exact_accuracy
 
 
@@ -35,6 +38,21 @@ def test_hyperband_keeps_the_optimizers_state_and_the_dtype_policy(tmp_path, clo
     assert tuner.oracle.trials["2"].hyperparameters["tuner/initial_epoch"] == 1
     assert int(promoted.optimizer.iterations) == 2 * 240 // 60
     assert promoted.classifier.layers[0].compute_dtype == "float64"
+
+
+def test_suspect_trials_neither_stop_the_search_nor_win(tmp_path, monkeypatch):
+    def measured(accuracy, *codes):
+        found = [ResultWarning(code, "") for code in codes]
+        return Measurement(clean_accuracy=0.9, fgsm_accuracy=0.9, robust_accuracy=accuracy, warnings=found)
+
+    outcomes = iter([*[measured(0.9, "zero-gradients")] * 3, measured(0.2)])
+    monkeypatch.setattr(Experiment, "measure", lambda *_: next(outcomes))
+    hypermodel = swat_tf.tuning.SWATHyperModel(build, epsilon=EPSILON, method="natural")
+    objective = keras_tuner.Objective("val_robust_accuracy", "max")
+    tuner = keras_tuner.RandomSearch(hypermodel, objective, max_trials=4, seed=1, directory=tmp_path)
+    with pytest.warns(UserWarning, match="scores zero.*zero-gradients"):
+        tuner.search(X, Y, epochs=1, verbose=0)
+    assert [trial.score for trial in tuner.oracle.trials.values()] == [0, 0, 0, 0.2]
 
 
 def test_bad_data_stops_the_search_at_once(tmp_path):
