@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import statistics
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -138,12 +137,3 @@ class Result:
 
     def __repr__(self) -> str:
         return display.to_text(self.blocks())
-
-
-def load(path: str | os.PathLike[str]) -> Any:
-    """Opens any saved result."""
-    document = orjson.loads(Path(path).read_bytes())
-    kinds = {cls.kind: cls for cls in Result.__subclasses__()}
-    if not isinstance(document, dict) or document.get("format") not in kinds:
-        raise ValueError(f"{path} is not a swat-tf result.")
-    return kinds[document["format"]].from_dict(document)

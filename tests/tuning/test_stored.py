@@ -23,7 +23,7 @@ NAME = '=1+1,"<script>alert(1)</script>[red]$\\x$\x1b[2J'
 
 
 def test_a_search_folder_of_format_1_opens():
-    result, folder = SearchResult.load(SEARCH / "search.json"), SearchFolder(SEARCH)
+    result, folder = swat_tf.results.load(SEARCH / "search.json"), SearchFolder(SEARCH)
     stored = json.loads((SEARCH / "search.json").read_text())
     assert (result.best_trial.number, result.best_score) == (stored["best_trial"], stored["best_score"])
     assert folder.trials() == result.records and folder.has_finished(2) and not folder.has_finished(3)
@@ -35,7 +35,7 @@ def test_a_search_folder_of_format_1_opens():
 
 
 def test_a_comparison_folder_of_format_1_opens():
-    result = Comparison.load(COMPARISON / "comparison.json")
+    result = swat_tf.results.load(COMPARISON / "comparison.json")
     assert result.to_dict() == json.loads((COMPARISON / "comparison.json").read_text())
     runs = [
         Run.from_dict(documents.read(path, "comparison run")) for path in sorted(COMPARISON.rglob("run.json"))
