@@ -10,23 +10,12 @@ import typer
 from swat_tf_cli import experiments, options, setup, shell
 
 
+@setup.taking_request
 def compare(
+    request: setup.Request,
     output: Annotated[Path, typer.Option(help="The folder for the runs, the table and the report.")],
-    data: setup.DataOrPreset = None,
-    epsilon: options.Epsilon = None,
-    preset: setup.PresetName = None,
     methods: Annotated[str, typer.Option(help="Names, with commas, or 'all'.")] = "swat,sat,pgd,natural",
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each method, with seeds from --seed up.")] = 1,
-    network: setup.Network = None,
-    model_file: setup.ModelFile = None,
-    epochs: setup.Epochs = None,
-    batch_size: options.BatchSize = None,
-    learning_rate: setup.LearningRate = None,
-    norm: options.Norm = None,
-    bounds: options.Bounds = None,
-    label_column: options.LabelColumn = None,
-    ignore_columns: options.IgnoreColumns = None,
-    train_examples: setup.TrainExamples = None,
     attacks: experiments.Suite = "standard",
     max_examples: options.MaxExamples = 2000,
     curve: Annotated[bool, typer.Option(help="Measure accuracy by epsilon, and its AUAC.")] = True,
@@ -42,21 +31,7 @@ def compare(
     from swat_tf.comparison import REPORT_FILE
 
     names = swat_tf.methods.NAMES if methods == "all" else [name.strip() for name in methods.split(",")]
-    job = setup.prepare(
-        data=data,
-        preset=preset,
-        epsilon=epsilon,
-        norm=norm,
-        bounds=bounds,
-        network=network,
-        model_file=model_file,
-        label_column=label_column,
-        ignore_columns=ignore_columns,
-        train_examples=train_examples,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-    )
+    job = setup.prepare(**vars(request))
     reports = experiments.can_report()
     assert job.data.train
     with shell.progress_bar() as progress:
@@ -74,7 +49,7 @@ def compare(
             export_models=export_models,
             strategy=strategy,
             progress=progress,
-            **experiments.library_arguments(job, epsilon, epsilons),
+            **experiments.library_arguments(job, request, epsilons),
         )
     if json:
         shell.print_json(result.to_dict())
@@ -82,7 +57,7 @@ def compare(
         shell.results.print(result)
     if reports:
         path = swat_tf.report.write_comparison(
-            output / REPORT_FILE, result, facts=experiments.facts(job, data)
+            output / REPORT_FILE, result, facts=experiments.facts(job, request)
         )
         shell.say("Report", "bold", path)
     if result.failures:

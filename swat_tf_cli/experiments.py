@@ -12,9 +12,9 @@ from swat_tf_cli import options, setup, shell
 Suite = Annotated[Literal["quick", "standard"], typer.Option(help="standard is AutoAttack's four attacks.")]
 
 
-def library_arguments(job: setup.Setup, epsilon: str | None, epsilons: str | None) -> dict[str, Any]:
+def library_arguments(job: setup.Setup, request: setup.Request, epsilons: str | None) -> dict[str, Any]:
     return {
-        "epsilon": None if epsilon is None else job.preset.epsilon,
+        "epsilon": None if request.epsilon is None else job.preset.epsilon,
         "epsilons": None if epsilons is None else options.numbers(epsilons, "--epsilons"),
         "preset": job.preset,
         "norm": job.norm,
@@ -24,10 +24,10 @@ def library_arguments(job: setup.Setup, epsilon: str | None, epsilons: str | Non
     }
 
 
-def facts(job: setup.Setup, data: str | None) -> dict[str, str]:
+def facts(job: setup.Setup, request: setup.Request) -> dict[str, str]:
     """For under a report's title, with no parent folders."""
     network = job.model_file.name if job.model_file else job.preset.network
-    return {"Data": Path(data or job.preset.data or "").resolve().name, "Network": network}
+    return {"Data": Path(request.data or job.preset.data or "").resolve().name, "Network": network}
 
 
 def can_report() -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
-import re
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from swat_tf_cli import gate, options, shell
+from swat_tf_cli import gate, options, sharing, shell
 
 if TYPE_CHECKING:
     from swat_tf.results import Result
@@ -26,8 +24,8 @@ def _panel(title: str) -> Callable[..., Any]:
 
 _reading, _served, _writing = _panel("Reading the model"), _panel("Served models"), _panel("Output")
 
-# The library's errors name its arguments. Most have an option of the same name, and these don't.
 _OTHER_FLAGS = {
+    "model": "MODEL",
     "output": "--model-output",
     "version": "--model-version",
     "headers": "--header",
@@ -82,26 +80,7 @@ class Request:
     key_file: Annotated[Path | None, _served(help="The client certificate's private key.")] = None
 
 
-def taking_request(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of `Request` in place of the command's first parameter."""
-    shared = inspect.signature(Request, eval_str=True).parameters
-    _, *own = inspect.signature(command, eval_str=True).parameters.values()
-    model, data, *others = shared.values()
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (model, data, *own, *others)]
-
-    flags = {each.name: "--" + each.name.replace("_", "-") for each in parameters[1:]} | _OTHER_FLAGS
-
-    @functools.wraps(command)
-    def run(**values: Any) -> None:
-        try:
-            command(Request(**{name: values.pop(name) for name in shared}), **values)
-        except ValueError as error:
-            message = re.sub(r"`([\w=]+?)=?`", lambda name: flags.get(name[1], name[0]), str(error))
-            raise ValueError(message) from error
-
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+taking_request = sharing.taking(Request, 2, _OTHER_FLAGS)
 
 
 def check_outputs(request: Request) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import math
 from fractions import Fraction
 from typing import Annotated, Any
 
@@ -18,7 +20,8 @@ Epsilon = Annotated[
 ]
 Norm = Annotated[str | None, typer.Option(help="linf or l2.")]
 Bounds = Annotated[
-    str | None, typer.Option(help="The range of valid inputs, as LOWEST,HIGHEST, or 'none' for unbounded.")
+    str | None,
+    typer.Option(help="The range of valid inputs: 0,255 or 0,inf or 'none'. Per feature: 18:90,0:inf,0:1."),
 ]
 LabelColumn = Annotated[str | None, typer.Option(help="A CSV's column of labels.")]
 IgnoreColumns = Annotated[
@@ -47,4 +50,25 @@ def epsilon(text: str) -> float | list[float]:
 def bounds(text: str | None, default: Any) -> Any:
     if text is None:
         return default
-    return None if text.lower() == "none" else tuple(numbers(text, "--bounds"))
+    if text.lower() == "none":
+        return None
+    if ":" not in text:
+        return tuple(map(_bound, text.split(",")))
+    ranges = [[_bound(end) for end in feature.split(":")] for feature in text.split(",")]
+    if any(len(ends) != 2 for ends in ranges):
+        raise ValueError(f"--bounds takes LOWEST:HIGHEST for each feature. Received: {text!r}.")
+    return tuple(map(list, zip(*ranges, strict=True)))
+
+
+def _bound(text: str) -> float:
+    return float(text) if text.strip().lower() in ("inf", "-inf") else numbers(text, "--bounds")[0]
+
+
+def class_names(text: str | None, default: Any) -> Any:
+    return default if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
+
+
+def pixel_range(*choices: Any) -> tuple[float, float]:
+    """What 8-bit images are scaled to: the first of these bounds that is one finite range, else (0, 1)."""
+    finite = (c for c in choices if c and all(isinstance(end, float) and math.isfinite(end) for end in c))
+    return next(finite, (0.0, 1.0))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from swat_tf_cli import options
+from swat_tf_cli import options, sharing, subject
 
 if TYPE_CHECKING:
     import keras
@@ -22,16 +23,44 @@ if TYPE_CHECKING:
 DataOrPreset = Annotated[
     str | None, typer.Option("--data", help=f"{options.DATA_HELP} By default, the preset's.")
 ]
-PresetName = Annotated[
-    str | None, typer.Option("--preset", help="Named settings, such as sat-cifar10-resnet-20.")
-]
 Network = Annotated[str | None, typer.Option(help="small-cnn (for images), mlp (for tables), resnet-20...")]
-ModelFile = Annotated[Path | None, typer.Option("--model", help="Your own classifier, as a .keras file.")]
-Epochs = Annotated[int | None, typer.Option(min=1, help="Passes over the data: 10, or the preset's.")]
-LearningRate = Annotated[float | None, typer.Option(min=0, help="The peak rate: 0.003, or the preset's.")]
 TrainExamples = Annotated[int | None, typer.Option(min=1, help="Train on a stratified sample of this size.")]
 
 HELD_OUT = 0.2
+
+
+@dataclasses.dataclass(kw_only=True)
+class Request:
+    """The options of every command that trains."""
+
+    data: DataOrPreset = None
+    epsilon: options.Epsilon = None
+    preset: Annotated[str | None, typer.Option(help="Named settings, such as sat-cifar10-resnet-20.")] = None
+    network: Network = None
+    model_file: Annotated[
+        Path | None, typer.Option("--model", help="Your own classifier, as a .keras file.")
+    ] = None
+    epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data: 10, or the preset's.")] = (
+        None
+    )
+    batch_size: options.BatchSize = None
+    learning_rate: Annotated[
+        float | None, typer.Option(min=0, help="The peak rate: 0.003, or the preset's.")
+    ] = None
+    norm: options.Norm = None
+    bounds: options.Bounds = None
+    label_column: options.LabelColumn = None
+    ignore_columns: options.IgnoreColumns = None
+    train_examples: TrainExamples = None
+    image_shape: Annotated[
+        str | None, typer.Option(help="Resize images to HEIGHTxWIDTH, such as 64x64. Default: the model's.")
+    ] = None
+    class_names: Annotated[
+        str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
+    ] = None
+
+
+taking_request = sharing.taking(Request, 3, {"ignore_columns": "--ignore-column"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +95,8 @@ def prepare(
     label_column: str | None = None,
     ignore_columns: list[str] | None = None,
     train_examples: int | None = None,
+    image_shape: str | None = None,
+    class_names: str | None = None,
     **changes: Any,
 ) -> Setup:
     """Loads and checks everything. `changes` are for `Preset.replace`, where None keeps a setting."""
@@ -75,6 +106,8 @@ def prepare(
         raise ValueError("Give --network or --model, not both.")
     budget = None if epsilon is None else options.epsilon(epsilon)
     limits = options.bounds(bounds, default=None)
+    if image_shape is not None and not re.fullmatch(r"\d+[x,]\d+([x,]\d)?", image_shape):
+        raise ValueError(f"--image-shape takes a size such as 64x64 or 64x64x1. Received: {image_shape!r}.")
 
     import swat_tf
     from swat_tf.examples import as_labels
@@ -84,18 +117,22 @@ def prepare(
     Threat(budget or 0.0, norm or "linf", limits)
     recipe = swat_tf.presets.get(preset) if preset else None
     saved = _open_model(model_file) if model_file else None
-    shape: Any = saved and saved.input_shape
+    shape: Any = saved and subject.image_shape(saved.input_shape)
+    if image_shape is not None:
+        shape = tuple(map(int, re.split("[x,]", image_shape)))
     recorded = saved.metadata if saved else Metadata()
     norm = norm or (recorded.threat.norm if recorded.threat else "linf")
     if bounds is None and recorded.threat:
         limits = recorded.threat.bounds
+    elif bounds is None and saved:
+        subject.refuse_scaling_twice(saved)
     loaded = swat_tf.data.load(
         data or (recipe and recipe.data) or "",
-        class_names=recorded.class_names,
+        class_names=options.class_names(class_names, recorded.class_names),
         label_column=label_column,
         ignore_columns=ignore_columns or (),
-        pixel_range=limits if limits and all(isinstance(limit, float) for limit in limits) else (0.0, 1.0),
-        image_shape=shape if shape and len(shape) in (2, 3) and None not in shape else None,
+        pixel_range=options.pixel_range(limits),
+        image_shape=shape,
     )
     if loaded.train is None:
         raise ValueError("The data has a test part only. Give a source with training examples.")

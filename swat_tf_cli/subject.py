@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,16 +76,16 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
     record = classifier.metadata
     recorded_bounds = record.threat_at(0.0).bounds
     bounds = record.threat_at(0.0, bounds=options.bounds(request.bounds, recorded_bounds)).bounds
-    names = record.class_names
-    if request.class_names is not None:
-        names = tuple(next(csv.reader([request.class_names], skipinitialspace=True)))
-    pixel_range = next(filter(_is_range, (bounds, recorded_bounds, (0.0, 1.0))))
+    names = options.class_names(request.class_names, record.class_names)
+    if request.bounds is None and record.threat is None:
+        refuse_scaling_twice(classifier)
+    pixel_range = options.pixel_range(bounds, recorded_bounds)
     data = swat_tf.data.load(
         request.data,
         test_only=True,
         class_names=names,
         pixel_range=pixel_range,
-        image_shape=_image_shape(classifier.input_shape),
+        image_shape=image_shape(classifier.input_shape),
         label_column=request.label_column,
         feature_columns=record.details.get("feature_names"),
         ignore_columns=request.ignore_columns or (),
@@ -121,11 +119,22 @@ def _check_class_order(found: tuple[str, ...], num_classes: int) -> None:
     )
 
 
-def _is_range(bounds: Any) -> bool:
-    return bounds is not None and all(isinstance(end, float) and math.isfinite(end) for end in bounds)
+def refuse_scaling_twice(classifier: Classifier) -> None:
+    """Images scaled to [0, 1] all look black to a model that divides by 255 itself."""
+    import keras
+
+    from swat_tf.training.network import all_layers
+
+    layers = all_layers(getattr(classifier, "model", None))
+    scales = [layer.scale for layer in layers if isinstance(layer, keras.layers.Rescaling)]
+    if any(isinstance(scale, float) and 1 / 300 < scale < 1 / 100 for scale in scales):
+        raise ValueError(
+            "The model has a Rescaling layer, so it seems to take values from 0 to 255. Say so with --bounds "
+            "0,255 and give epsilon in those units (8, not 8/255). Or give its true range, such as 0,1."
+        )
 
 
-def _image_shape(declared: Any) -> tuple[int, ...] | None:
+def image_shape(declared: Any) -> tuple[int, ...] | None:
     """What image files are brought to, if the model takes images of one size."""
     if declared is None or len(declared) not in (2, 3) or None in declared:
         return None

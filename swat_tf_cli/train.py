@@ -13,25 +13,14 @@ import typer
 from swat_tf_cli import options, setup, shell
 
 
+@setup.taking_request
 def train(
+    request: setup.Request,
     output: Annotated[Path, typer.Option(help="The folder in which the export gets the next version.")],
-    data: setup.DataOrPreset = None,
-    epsilon: options.Epsilon = None,
-    preset: setup.PresetName = None,
     method: Annotated[str | None, typer.Option(help="swat (the default), sat, pgd, trades...")] = None,
     weight: Annotated[
         float | None, typer.Option(help="The weight, lambda, of the method's extra term.")
     ] = None,
-    network: setup.Network = None,
-    model_file: setup.ModelFile = None,
-    epochs: setup.Epochs = None,
-    batch_size: options.BatchSize = None,
-    learning_rate: setup.LearningRate = None,
-    norm: options.Norm = None,
-    bounds: options.Bounds = None,
-    label_column: options.LabelColumn = None,
-    ignore_columns: options.IgnoreColumns = None,
-    train_examples: setup.TrainExamples = None,
     attacks: Annotated[
         str, typer.Option(help="The suite that tests the export: quick or standard.")
     ] = "quick",
@@ -41,7 +30,6 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train a robust classifier, export it, and attack the export. If interrupted, run it again to go on."""
-    settings = {name: value for name, value in locals().items() if name not in _AFTER_TRAINING}
     strategy = setup.strategy()
 
     import keras
@@ -52,7 +40,7 @@ def train(
     from swat_tf.training import workers
 
     suites.requested(attacks)
-    job = setup.prepare(**{name: value for name, value in settings.items() if name not in ("weight", "seed")})
+    job = setup.prepare(**vars(request), method=method)
     recipe = job.preset
     if weight is not None:
         if "weight" not in constructor_arguments(recipe.build_method(), swat_tf.methods.Method):
@@ -60,9 +48,7 @@ def train(
         recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
     if (output / "saved_model.pb").exists():
         raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
-    # Named for the settings, so that the same command finds it and another doesn't.
-    digest = hashlib.sha256(repr(settings).encode() + (model_file.read_bytes() if model_file else b""))
-    checkpoints = output / f".training-{digest.hexdigest()[:12]}"
+    checkpoints = output / _folder_name(request, method, weight, seed)
 
     keras.utils.set_random_seed(seed)
     with strategy.scope():
@@ -92,7 +78,12 @@ def train(
         shell.results.print(result)
 
 
-_AFTER_TRAINING = ("output", "attacks", "max_examples", "gradients", "json")
+def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
+    """Named for the settings, so that the same command finds its checkpoints and another doesn't."""
+    given = [(k, v) for k, v in vars(request).items() if v or k not in ("image_shape", "class_names")]
+    settings = dict([*given[:3], ("method", method), ("weight", weight), *given[3:], ("seed", seed)])
+    model = request.model_file.read_bytes() if request.model_file else b""
+    return f".training-{hashlib.sha256(repr(settings).encode() + model).hexdigest()[:12]}"
 
 
 def _reporter(progress: Callable[[float, float | None, str], None], epochs: int, steps: int) -> Any:

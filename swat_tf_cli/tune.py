@@ -14,11 +14,10 @@ if TYPE_CHECKING:
     from swat_tf.tuning import Search
 
 
+@setup.taking_request
 def tune(
+    request: setup.Request,
     output: Annotated[Path, typer.Option(help="The folder for the trials, the export and the report.")],
-    data: setup.DataOrPreset = None,
-    epsilon: options.Epsilon = None,
-    preset: setup.PresetName = None,
     max_trials: Annotated[
         int | None,
         typer.Option("--max-trials", "--trials", min=1, help="12, or all of Hyperband's brackets."),
@@ -34,16 +33,6 @@ def tune(
         typer.Option("--range", help="lambda=1,20 or, fixed, training_epsilon=0.1. Also learning_rate."),
     ] = None,
     method: Annotated[str | None, typer.Option(help="swat (the default), sat, trades...")] = None,
-    network: setup.Network = None,
-    model_file: setup.ModelFile = None,
-    epochs: setup.Epochs = None,
-    batch_size: options.BatchSize = None,
-    learning_rate: setup.LearningRate = None,
-    norm: options.Norm = None,
-    bounds: options.Bounds = None,
-    label_column: options.LabelColumn = None,
-    ignore_columns: options.IgnoreColumns = None,
-    train_examples: setup.TrainExamples = None,
     held_out: Annotated[
         int,
         typer.Option(min=1, help="Score trials on this many of the training examples, or a fifth if fewer."),
@@ -61,7 +50,7 @@ def tune(
     space = dict(map(_range, ranges or []))
     floor = None if min_clean_accuracy is None else _fraction(min_clean_accuracy)
     if save_held_out and (
-        save_held_out.suffix != ".npz" or save_held_out.resolve() == Path(data or "").resolve()
+        save_held_out.suffix != ".npz" or save_held_out.resolve() == Path(request.data or "").resolve()
     ):
         raise ValueError("--save-held-out takes the name of an .npz file, other than the data's.")
     strategy = setup.strategy()
@@ -69,22 +58,7 @@ def tune(
     import swat_tf
     from swat_tf.tuning.folder import REPORT_FILE
 
-    job = setup.prepare(
-        data=data,
-        preset=preset,
-        epsilon=epsilon,
-        norm=norm,
-        bounds=bounds,
-        network=network,
-        model_file=model_file,
-        label_column=label_column,
-        ignore_columns=ignore_columns,
-        train_examples=train_examples,
-        method=method,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-    )
+    job = setup.prepare(**vars(request), method=method)
     reports, no_winner = experiments.can_report(), None
     assert job.data.train and job.data.test
     with shell.progress_bar() as progress:
@@ -104,7 +78,7 @@ def tune(
                 gradients=gradients,
                 strategy=strategy,
                 progress=progress,
-                **experiments.library_arguments(job, epsilon, epsilons),
+                **experiments.library_arguments(job, request, epsilons),
             )
         except swat_tf.tuning.NoWinner as error:
             search, no_winner = error.search, error
@@ -116,7 +90,7 @@ def tune(
     if save_held_out:
         _save_held_out(save_held_out, search)
     if reports:
-        facts = experiments.facts(job, data)
+        facts = experiments.facts(job, request)
         shell.say(
             "Report",
             "bold",

@@ -5,13 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 import swat_tf
-from swat_tf_cli import app
+from swat_tf_cli import app, setup
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=300, features=5, classes=3)
@@ -69,6 +71,10 @@ def test_after_a_kill_the_same_command_goes_on_quietly(tmp_path, table):
         (["--epsilon", "0.1", "--method", "pgd", "--weight", "1"], "no --weight"),
         (["--epsilon", "0.1", "--attacks", "weak"], "quick"),
         (["--epsilon", "0.1", "--bounds", "0,0.5"], "outside the bounds"),
+        (["--epsilon", "0.1", "--bounds", "0:1,0"], "LOWEST:HIGHEST"),
+        (["--epsilon", "0.1", "--image-shape", "big"], "such as 64x64"),
+        (["--epsilon", "0.1", "--label-column", "a"], "whole number"),
+        (["--epsilon", "0.1", "--class-names", "ant,ant"], "--class-names must not repeat"),
         (["--epsilon", "0.1", "--model", "missing.keras"], "no model"),
     ],
 )
@@ -78,6 +84,32 @@ def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, table, arguments, 
     (line,) = outcome.stderr.splitlines()
     assert message in line
     assert not (tmp_path / "out").exists()
+
+
+def test_a_table_takes_bounds_per_feature_and_codes_as_classes(tmp_path):
+    (tmp_path / "t.csv").write_text("age,debt,label\n" + "20,5,1\n70,900,2\n" * 5)
+    job = setup.prepare(data=str(tmp_path / "t.csv"), epsilon="1,0", bounds="18:90,0:inf", class_names="2,1")
+    assert job.data.bounds == ([18, 0], [90, np.inf])
+    x, y = job.data.train
+    assert job.data.num_classes == 2 and np.array_equal(y, x[:, 0] == 20)
+
+
+def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
+    for number in range(6):
+        folder = tmp_path / "photos" / "ab"[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9 + number, 9), "white").save(folder / f"{number}.png")
+    photos = {"data": str(tmp_path / "photos"), "epsilon": "8/255"}
+    outcome = invoke("--data", photos["data"], "--epsilon", "8/255", "--output", tmp_path / "out")
+    assert "Give --image-shape" in outcome.stderr
+    assert setup.prepare(**photos, image_shape="8x4").data.input_shape == (8, 4, 3)
+
+    model_file = tmp_path / "mine.keras"
+    keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Rescaling(1 / 255)]).save(model_file)
+    with pytest.raises(ValueError, match="--bounds 0,255"):
+        setup.prepare(**photos, model_file=model_file)
+    job = setup.prepare(**photos | {"epsilon": "8"}, model_file=model_file, bounds="0,255")
+    assert job.data.train[0].min() == 255
 
 
 def test_help_does_not_import_tensorflow():
