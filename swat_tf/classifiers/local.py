@@ -19,7 +19,9 @@ class LocalClassifier(Classifier):
     def plain_logits(self, x: tf.Tensor) -> tf.Tensor:
         """The logits of inputs in the shape that the model declares, with TensorFlow's own gradient."""
         if tf.executing_eagerly():  # Only a graph shows what comes before a softmax.
-            return self._traced_logits(x)
+            # Calling the `tf.function` itself would warn of retracing after a few models.
+            spec = tf.TensorSpec([None, *x.shape[1:]])
+            return self._traced_logits.get_concrete_function(spec)(tf.convert_to_tensor(x, tf.float32))
         if self._flat_logits is None:
             return super()._logits(x)
         return in_batches(self._flat_logits, x, self.batch_size)
@@ -62,7 +64,7 @@ class LocalClassifier(Classifier):
         self._traced_outputs = traced
         self._float16 = graphs.uses_float16(traced)
         self._flat_logits = None
-        self._traced_logits = tf.function(self.plain_logits, autograph=False, reduce_retracing=True)
+        self._traced_logits = tf.function(self.plain_logits, autograph=False)
         self._has_exact_logits = self._shows_logits(traced)
         if not self._has_exact_logits and self._may_saturate() and graphs.has_calls(traced):
             flat = graphs.flattened(traced)

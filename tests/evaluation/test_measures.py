@@ -72,6 +72,13 @@ def test_ead_nears_the_least_l1_distance():
     assert least <= sparse.l1 <= 1.15 * least < dense.l1
 
 
+def test_deepfool_stands_in_where_ead_fails():
+    result = swat_tf.minimal_distortion(MODEL, X, Y, attack=EAD(2, search_steps=2), norm="l2")
+    distances = distance_to_boundary(WEIGHTS, BIASES, X, Y, "l2")[5:]
+    assert result.success_rate == 1
+    assert distances.mean() <= result.l2 <= 1.03 * distances.mean()
+
+
 def test_a_fixed_constant_succeeds_where_the_penalty_outweighs_the_distance():
     weights, biases, x, y = linear_problem(classes=2)
     results = sweep_constants(linear_model(weights, biases), x, y, constants=[0.02, 10], steps=200)
@@ -116,6 +123,15 @@ def test_the_bound_is_clopper_pearson():
     np.testing.assert_allclose(radius_in_sigmas(wins, 1000, 0.001), [0, 0, *expected], rtol=1e-6)
 
 
+def test_many_models_and_sizes_give_no_retracing_warning(caplog):
+    for count in range(1, 7):
+        radius_in_sigmas(np.arange(count), 10, 0.01)
+        classifier = swat_tf.classifiers.load(lambda x: 2 * x)
+        classifier.prepare(X.shape[1:])
+        assert np.array_equal(classifier.logits(X), 2 * X)
+    assert "retracing" not in caplog.text
+
+
 def test_a_constant_model_reaches_the_ceiling_unless_it_ties():
     sure = swat_tf.certify(lambda x: 0 * x[:, :4] + [0, 2, -1, 0], X[:2], Y[:2], sigma=1, draws=1000)
     assert sure.radii == pytest.approx([sure.max_radius] * 2)
@@ -130,3 +146,19 @@ def test_a_constant_model_reaches_the_ceiling_unless_it_ties():
 def test_certify_refuses(options, message):
     with pytest.raises(ValueError, match=message):
         swat_tf.certify(lambda x: MODEL(tf.sqrt(x)), X, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (swat_tf.certify, {"sigma": 1, "norm": "linf"}, "can only be 'l2'"),
+        (swat_tf.certify, {"sigma": 1, "epsilon": 0.1}, "accuracy_at"),
+        (swat_tf.certify, {"sigma": 1, "transfer_from": MODEL}, "runs no attack"),
+        (swat_tf.minimal_distortion, {"norm": "linf"}, "can only be 'l2'"),
+        (swat_tf.minimal_distortion, {"epsilon": 0.1}, "no budget"),
+        (swat_tf.accuracy_curve, {"epsilons": [0.1], "epsilon": 0.1}, "takes `epsilons`"),
+    ],
+)
+def test_options_of_evaluate_that_do_not_apply_are_refused(function, options, message):
+    with pytest.raises(ValueError, match=message):
+        function(MODEL, X, Y, **options)
