@@ -90,6 +90,8 @@ def _reporter(progress: Callable[[float, float | None, str], None], epochs: int,
     import keras
 
     class Reporter(keras.callbacks.Callback):
+        async_safe = True
+
         def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
             self.done = epoch * steps
 

@@ -18,19 +18,22 @@ BURST_SECONDS = 0.2
 _BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
-def possible(model: keras.Model, data: Any, callbacks: Sequence[keras.callbacks.Callback]) -> bool:
-    """Whether whole epochs of `data` can run in bursts."""
-    watched = any(
-        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
-        for callback in callbacks
-        for hook in _BATCH_HOOKS
-    )
+def possible(model: keras.Model, data: Any) -> bool:
+    """Whether whole epochs of `data` can run in bursts: on one device, with the steps left to us."""
     return (
         isinstance(data, tf.data.Dataset)
         and bool(data.cardinality() > 0)
         and model.steps_per_execution == 1
         and model.distribute_strategy is tf.distribute.get_strategy()
-        and not (watched or model.run_eagerly or tf.distribute.has_strategy())
+        and not (model.run_eagerly or tf.distribute.has_strategy())
+    )
+
+
+def _watches_batches(callback: keras.callbacks.Callback) -> bool:
+    """Keras lets a callback say, with `async_safe`, that it needn't keep in step with training."""
+    return not getattr(callback, "async_safe", False) and any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(keras.callbacks.Callback, hook)
+        for hook in _BATCH_HOOKS
     )
 
 
@@ -45,8 +48,11 @@ class Bursts:
         self._length = 1
 
     @contextlib.contextmanager
-    def installed(self, steps_per_epoch: int) -> Iterator[None]:
+    def installed(
+        self, steps_per_epoch: int, callbacks: Sequence[keras.callbacks.Callback]
+    ) -> Iterator[None]:
         self._steps_per_epoch = steps_per_epoch
+        self._longest = 1 if any(map(_watches_batches, callbacks)) else steps_per_epoch
         usual, self._model.train_function = self._model.train_function, self
         try:
             yield
@@ -57,7 +63,7 @@ class Bursts:
         if iterator is not self._epoch:
             self._epoch, self._left, self._ahead = iterator, self._steps_per_epoch, 0
         if not self._ahead:
-            count, start = min(self._length, self._left), time.perf_counter()
+            count, start = min(self._length, self._longest, self._left), time.perf_counter()
             logs = self._burst(iterator, tf.constant(count))
             self._logs = {name: value.numpy() for name, value in logs.items()}
             self._length = max(int(count * BURST_SECONDS / (time.perf_counter() - start)), 1)

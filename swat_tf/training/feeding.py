@@ -100,24 +100,30 @@ def batches(
     """One pass over the arrays. Its order and augmentation follow from the value of `epoch_seed`."""
     count = len(arrays.x)
     steps = -(-count // batch_size)
-    with tf.device("CPU"):
-        # A function that captured the copy would keep it until Python next collects cycles.
-        everything = tf.data.Dataset.from_tensors(tuple(c for c in arrays if c is not None)).repeat()
+    columns = [column for column in arrays if column is not None]
 
-    def indices(_: tf.Tensor) -> tf.data.Dataset:
-        order = tf.range(count)
+    def gather(rows: np.ndarray) -> list[np.ndarray]:
+        return [column[rows] for column in columns]
+
+    def order(_: tf.Tensor) -> tf.data.Dataset:
+        rows = tf.range(count)
         if shuffle:
-            order = tf.argsort(tf.random.stateless_uniform([count], epoch_seed, dtype=tf.float64))
-        return tf.data.Dataset.from_tensor_slices(order)
+            rows = tf.argsort(tf.random.stateless_uniform([count], epoch_seed, dtype=tf.float64))
+        return tf.data.Dataset.from_tensors(rows).repeat()
 
-    def take(number: tf.Tensor, rows: tf.Tensor, columns: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
-        x, *others = (tf.gather(column, rows) for column in columns)
+    def take(number: tf.Tensor, order: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        rows = order[number * batch_size : (number + 1) * batch_size]
+        # In NumPy, because tf.data would keep up to three copies of the arrays.
+        taken = tf.numpy_function(gather, [rows], [column.dtype for column in columns], stateful=False)
+        x, *others = (tf.ensure_shape(t, [None, *c.shape[1:]]) for t, c in zip(taken, columns, strict=True))
         return (augment(x, seeds.fold(tf.cast(epoch_seed, tf.int32), number)) if augment else x, *others)
 
-    rows = tf.data.Dataset.range(1).flat_map(indices).batch(batch_size)
-    dataset = tf.data.Dataset.zip(tf.data.Dataset.range(steps), rows, everything).map(take)
+    orders = tf.data.Dataset.range(1).flat_map(order)
+    dataset = tf.data.Dataset.zip(tf.data.Dataset.range(steps), orders).map(take)
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
-    return shared_by_example(dataset).prefetch(2)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # There is nothing to tune, and its thread is slow to stop.
+    return shared_by_example(dataset.with_options(options)).prefetch(2)
 
 
 def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -20,7 +20,7 @@ from swat_tf.formats import documents, fingerprint
 from swat_tf.formats.metadata import Metadata
 from swat_tf.stream import is_endless
 from swat_tf.threat import Bounds, Threat
-from swat_tf.training import feeding, workers
+from swat_tf.training import bursts, feeding, workers
 from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.examples import Examples
 from swat_tf.training.faults import FaultRecord
@@ -94,6 +94,7 @@ class AdversarialModel(PortableModel):
         self.logs = Logs()
         self.example_shape: tuple[int, ...] | None = None
         self._validating = False
+        self._bursts: bursts.Bursts | None = None
 
     @property
     def is_attacked(self) -> bool:
@@ -140,7 +141,7 @@ class AdversarialModel(PortableModel):
             scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
             if half and not scaled and options.get("auto_scale_loss", True):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            self.loss = loss
+            self.loss, self._bursts = loss, None
             super().compile(optimizer, loss, *args, **options)
         self.identity["optimizer"] = fingerprint.of_network(optimizer)
         self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_network(loss)
@@ -224,19 +225,23 @@ class AdversarialModel(PortableModel):
             train = feeding.batches(train, batch_size, supervisor.epoch_seed, shuffle, augment)
         if isinstance(validation, feeding.Arrays):
             validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
-        history = super().fit(
-            train,
-            epochs=epochs,
-            verbose=verbose,
-            callbacks=workers.callbacks_for(self.distribute_strategy, callbacks),
-            validation_data=validation,
-            shuffle=shuffle and isinstance(train, keras.utils.PyDataset),
-            class_weight=class_weight,
-            initial_epoch=initial_epoch,
-            steps_per_epoch=steps_per_epoch,
-            validation_steps=validation_steps,
-            validation_freq=validation_freq,
-        )
+        with contextlib.ExitStack() as stack:
+            if steps_per_epoch is None and bursts.possible(self, train):
+                self._bursts = self._bursts or bursts.Bursts(self)
+                stack.enter_context(self._bursts.installed(len(train), callbacks[1:]))
+            history = super().fit(
+                train,
+                epochs=epochs,
+                verbose=verbose,
+                callbacks=workers.callbacks_for(self.distribute_strategy, callbacks),
+                validation_data=validation,
+                shuffle=shuffle and isinstance(train, keras.utils.PyDataset),
+                class_weight=class_weight,
+                initial_epoch=initial_epoch,
+                steps_per_epoch=steps_per_epoch,
+                validation_steps=validation_steps,
+                validation_freq=validation_freq,
+            )
         workers.wait_for_all(self.distribute_strategy)
         if self.is_attacked and self.progress.is_warming_up():
             warnings.warn(

@@ -191,3 +191,16 @@ def test_bad_data_is_refused_before_training(x, y, options, message):
     with pytest.raises(ValueError, match=message):
         fit(model, x() if callable(x) else x, y, **options)
     assert_same_weights(model.classifier, mlp())
+
+
+def test_bursts_of_steps_end_where_single_steps_do():
+    seen = []
+    watcher = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: seen.append(logs["loss"]))
+    single, burst = wrap(mlp()), wrap(mlp())
+    expected = fit(single, batch_size=4, epochs=3, callbacks=[watcher])
+    history = fit(burst, batch_size=4, epochs=3)
+
+    assert len(set(seen)) == 27, "a callback that watches batches sees each one"
+    assert burst._bursts is not None and int(burst.optimizer.iterations) == 27
+    assert history["loss"] == expected["loss"]
+    assert_same_weights(single, burst)
