@@ -3,6 +3,9 @@
 Commands import `swat_tf` inside their bodies, so that `--help` doesn't wait for TensorFlow.
 """
 
+import atexit
+import gc
+
 import typer
 
 from swat_tf_cli import shell
@@ -24,5 +27,8 @@ for command in (train, evaluate, certify, tune, compare, serve):
 
 
 def main() -> None:
+    # Looking for cycles among TensorFlow's many objects costs over a second, at import and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     shell.silence_tensorflow()
     app()
