@@ -3,7 +3,7 @@
 Progress is 0 at the clean example and 1 at a mistake. Most runs against a robust model stall far below 1, and
 nearly all of an evaluation's time would go to them. Each table gives the least progress that a run must have
 made by a given step. They lie well below the slowest successful runs that we have seen, and
-`benchmarks/evaluation.py patience` counts what they lose.
+`benchmarks/evaluation_strength.py patience` counts what they lose.
 """
 
 from __future__ import annotations
