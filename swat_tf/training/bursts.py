@@ -42,7 +42,7 @@ class Bursts:
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
-        self._step = tf.function(model.train_step, jit_compile=model.jit_compile, reduce_retracing=True)
+        self._step = tf.function(model.train_step, autograph=False, jit_compile=model.jit_compile)
         self._burst = tf.function(self._steps, autograph=False)
         self._epoch: tf.data.Iterator | None = None
         self._length = 1
