@@ -6,8 +6,10 @@ Our times include tracing, except in `scaling`. The peers get PyTorch's faster m
 """
 
 import functools
+import multiprocessing
 import resource
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import side_by_side  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
 
@@ -27,7 +29,9 @@ class Bench:
 
     def __init__(self, method, options, peer):
         self.method, self.options, self.peer = method, options, peer
-        self.path = side_by_side.robust_model(method, options.data)
+        # In this process, loading the training set would raise the peak memory and so hide any growth.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+            self.path = apart.submit(side_by_side.robust_model, method, options.data).result()
         self.test = swat_tf.data.load(options.data, test_only=True).evaluation
         self.x, self.y = (values[: options.examples] for values in self.test)
 
