@@ -71,6 +71,7 @@ class Setup:
     preset: Preset
     norm: str
     model_file: Path | None
+    label_column: str | None = None
 
     def build_classifier(self) -> keras.Model:
         return (
@@ -80,7 +81,8 @@ class Setup:
     @property
     def details(self) -> dict[str, Any]:
         """What an export must record for `swat-tf evaluate` to read data in the same way."""
-        return {"feature_names": self.data.feature_names} if self.data.feature_names else {}
+        columns = {"feature_names": self.data.feature_names, "label_column": self.label_column}
+        return {name: value for name, value in columns.items() if value and self.data.feature_names}
 
 
 def prepare(
@@ -153,7 +155,7 @@ def prepare(
     threat = Threat(recipe.epsilon, norm, loaded.bounds)
     threat.check_inputs(test[0], slack=threat.rounding)
     as_labels(test[1], len(test[0]), loaded.num_classes)
-    return Setup(loaded, recipe, norm, model_file)
+    return Setup(loaded, recipe, norm, model_file, label_column)
 
 
 def _open_model(path: Path) -> LiveClassifier:

@@ -86,7 +86,7 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
         class_names=names,
         pixel_range=pixel_range,
         image_shape=image_shape(classifier.input_shape),
-        label_column=request.label_column,
+        label_column=request.label_column or record.details.get("label_column"),
         feature_columns=record.details.get("feature_names"),
         ignore_columns=request.ignore_columns or (),
     )

@@ -13,7 +13,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import swat_tf
-from swat_tf_cli import app, setup
+from swat_tf.formats.metadata import Metadata
+from swat_tf_cli import app, measuring, setup, subject
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=300, features=5, classes=3)
@@ -92,6 +93,19 @@ def test_a_table_takes_bounds_per_feature_and_codes_as_classes(tmp_path):
     assert job.data.bounds == ([18, 0], [90, np.inf])
     x, y = job.data.train
     assert job.data.num_classes == 2 and np.array_equal(y, x[:, 0] == 20)
+
+
+def test_a_later_table_is_read_by_the_recorded_columns(tmp_path):
+    (tmp_path / "old.csv").write_text("id,a,b,paid\n" + "k,0.1,0.2,1\nk,0.3,0.4,0\n" * 3)
+    (tmp_path / "new.csv").write_text("paid,b,a,id\n1,0.5,0.25,k\n")
+    job = setup.prepare(
+        data=str(tmp_path / "old.csv"), epsilon="0.1", label_column="paid", ignore_columns=["id"]
+    )
+    classifier = swat_tf.classifiers.load(linear_model(WEIGHTS[:2], BIASES))
+    classifier.metadata = Metadata(details=job.details)
+    request = measuring.Request(model="", data=str(tmp_path / "new.csv"))
+    x, y = subject.read_data(request, classifier).data.evaluation
+    assert (x.tolist(), y.tolist()) == ([[0.25, 0.5]], [1])
 
 
 def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
