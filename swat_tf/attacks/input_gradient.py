@@ -10,13 +10,15 @@ _FEW_CHANNELS = 4
 
 
 def input_gradient(tape: tf.GradientTape, value: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    """The gradient of `value`'s sum at `x`, or zero if there is none. The tape must be persistent."""
+    """The gradient of `value`'s sum at `x`, or zero if there is none."""
     zero = tf.UnconnectedGradients.ZERO
     convolution = None if tf.executing_eagerly() else _first_convolution(x)
     if convolution is None:
         return tape.gradient(value, x, unconnected_gradients=zero)
     upstream = tape.gradient(value, convolution.outputs[0], unconnected_gradients=zero)
-    return tape.gradient(convolution.inputs[0], x, _backward(convolution, upstream), zero)
+    # Not the tape again: a persistent one fails on a SavedModel that holds a loop.
+    weights = _backward(convolution, upstream)
+    return tf.gradients(convolution.inputs[0], x, weights, unconnected_gradients=zero)[0]
 
 
 def _first_convolution(x: tf.Tensor) -> tf.Operation | None:

@@ -68,7 +68,7 @@ class Task:
 
     def _one_gradient(self, x: tf.Tensor, objective: Objective) -> tuple[tf.Tensor, tf.Tensor]:
         x = tf.identity(x)  # So that only the model uses it.
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             logits = self.logits(x)
             value = objective(logits, self.labels)
