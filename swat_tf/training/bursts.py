@@ -23,10 +23,17 @@ def possible(model: keras.Model, data: Any) -> bool:
     return (
         isinstance(data, tf.data.Dataset)
         and bool(data.cardinality() > 0)
+        and all(map(_has_example_shape, tf.nest.flatten(data.element_spec)))
         and model.steps_per_execution == 1
+        and type(model).make_train_function is keras.Model.make_train_function
         and model.distribute_strategy is tf.distribute.get_strategy()
-        and not (model.run_eagerly or tf.distribute.has_strategy())
+        and not (model.run_eagerly or tf.config.functions_run_eagerly() or tf.distribute.has_strategy())
     )
+
+
+def _has_example_shape(spec: tf.TypeSpec) -> bool:
+    """A burst is traced for the declared shapes, which `numpy_function` and decoders leave open."""
+    return isinstance(spec, tf.TensorSpec) and spec.shape[1:].is_fully_defined()
 
 
 def _watches_batches(callback: keras.callbacks.Callback) -> bool:
@@ -42,41 +49,51 @@ class Bursts:
 
     def __init__(self, model: keras.Model) -> None:
         self._model = model
+        self.replaced = model.train_function
         self._step = tf.function(model.train_step, autograph=False, jit_compile=model.jit_compile)
         self._burst = tf.function(self._steps, autograph=False)
         self._epoch: tf.data.Iterator | None = None
-        self._length = 1
 
     @contextlib.contextmanager
     def installed(
         self, steps_per_epoch: int, callbacks: Sequence[keras.callbacks.Callback]
     ) -> Iterator[None]:
-        self._steps_per_epoch = steps_per_epoch
+        self._steps_per_epoch, self._length = steps_per_epoch, 1
         self._longest = 1 if any(map(_watches_batches, callbacks)) else steps_per_epoch
-        usual, self._model.train_function = self._model.train_function, self
+        self._model.train_function = self
         try:
             yield
         finally:
-            self._model.train_function, self._epoch = usual, None
+            self._epoch = None
+            if self._model.train_function is self:  # A callback may have compiled the model again.
+                self._model.train_function = self.replaced
 
-    def __call__(self, iterator: tf.data.Iterator) -> dict[str, Any]:
+    def __call__(self, iterator: Any) -> dict[str, Any]:
+        if not isinstance(iterator, tf.data.Iterator):  # A callback's `train_on_batch`.
+            return self.replaced(iterator)
         if iterator is not self._epoch:
             self._epoch, self._left, self._ahead = iterator, self._steps_per_epoch, 0
         if not self._ahead:
             count, start = min(self._length, self._longest, self._left), time.perf_counter()
             logs = self._burst(iterator, tf.constant(count))
-            self._logs = {name: value.numpy() for name, value in logs.items()}
-            self._length = max(int(count * BURST_SECONDS / (time.perf_counter() - start)), 1)
+            self._logs = tf.nest.map_structure(lambda value: value.numpy(), logs)
+            # Growth is gradual, because a few prefetched batches hide how slowly the next will come.
+            fitting = int(count * BURST_SECONDS / (time.perf_counter() - start))
+            self._length = max(min(fitting, 2 * self._length), 1)
             self._left, self._ahead = self._left - count, count
         self._ahead -= 1
         return self._logs
 
     def _steps(self, iterator: tf.data.Iterator, count: tf.Tensor) -> dict[str, tf.Tensor]:
         logs = self._step.get_concrete_function(iterator.element_spec).structured_outputs
+        start = (0, tf.nest.map_structure(lambda value: tf.zeros((), value.dtype), logs))
         return tf.while_loop(
             lambda done, _: done < count,
             lambda done, _: (done + 1, self._step(iterator.get_next())),
-            (0, {name: tf.zeros((), value.dtype) for name, value in logs.items()}),
-            shape_invariants=(tf.TensorShape(()), dict.fromkeys(logs, tf.TensorShape(None))),
+            start,
+            shape_invariants=(
+                tf.TensorShape(()),
+                tf.nest.map_structure(lambda _: tf.TensorShape(None), logs),
+            ),
             parallel_iterations=1,
         )[1]

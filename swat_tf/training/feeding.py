@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -123,7 +124,10 @@ def batches(
     dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
     options = tf.data.Options()
     options.autotune.enabled = False  # There is nothing to tune, and its thread is slow to stop.
-    return shared_by_example(dataset.with_options(options)).prefetch(2)
+    dataset = shared_by_example(dataset.with_options(options)).prefetch(2)
+    # The graph that holds `gather` would keep the arrays until Python next collects cycles.
+    weakref.finalize(dataset, columns.clear)
+    return dataset
 
 
 def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -227,7 +227,10 @@ class AdversarialModel(PortableModel):
             validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
         with contextlib.ExitStack() as stack:
             if steps_per_epoch is None and bursts.possible(self, train):
-                self._bursts = self._bursts or bursts.Bursts(self)
+                # Whatever makes Keras trace its step again must do the same for bursts.
+                self.make_train_function()
+                if self._bursts is None or self._bursts.replaced is not self.train_function:
+                    self._bursts = bursts.Bursts(self)
                 stack.enter_context(self._bursts.installed(len(train), callbacks[1:]))
             history = super().fit(
                 train,

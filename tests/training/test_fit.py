@@ -1,6 +1,8 @@
 """`fit` as Keras users know it: inputs, callbacks and saving."""
 
+import gc
 import json
+import weakref
 import zipfile
 from pathlib import Path
 
@@ -204,3 +206,52 @@ def test_bursts_of_steps_end_where_single_steps_do():
     assert burst._bursts is not None and int(burst.optimizer.iterations) == 27
     assert history["loss"] == expected["loss"]
     assert_same_weights(single, burst)
+
+
+def test_a_dataset_that_declares_no_shapes_trains_as_one_that_does():
+    dataset = tf.data.Dataset.from_tensor_slices((X, Y)).batch(11)
+    shapeless = dataset.map(lambda x, y: (tf.numpy_function(lambda x: x, [x], x.dtype), y))
+    first, second = wrap(mlp(), "natural"), wrap(mlp(), "natural")
+    first.fit(dataset, verbose=0)
+    second.fit(shapeless, verbose=0)
+    assert_same_weights(first, second, 1e-6)
+
+
+def test_bursts_allow_nested_logs_extra_steps_and_tracing_again():
+    class Nested(swat_tf.AdversarialModel):
+        def train_step(self, data):
+            return super().train_step(data) | {"more": {"one": tf.ones(())}}
+
+    model = Nested(mlp(), 0.1, method="natural")
+    model.compile("sgd")
+    extra = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.train_on_batch(X, Y))
+    fit(model, callbacks=[extra])
+    assert int(model.optimizer.iterations) == 4
+
+    frozen = model.classifier.layers[0]
+    frozen.trainable, kernel = False, frozen.kernel.numpy()
+    model.make_train_function(force=True)
+    fit(model)
+    np.testing.assert_array_equal(frozen.kernel, kernel)
+
+
+def test_a_burst_is_at_most_twice_as_long_as_the_last_of_the_same_fit():
+    model, lengths = wrap(mlp(), "natural"), []
+    fit(model, batch_size=1)
+    burst = model._bursts._burst
+    model._bursts._burst = lambda batches, count: lengths.append(int(count)) or burst(batches, count)
+    fit(model, batch_size=1)
+    assert sum(lengths) == len(X)
+    assert all(length <= 2**number for number, length in enumerate(lengths))
+
+
+def test_fit_lets_go_of_the_arrays():
+    model, x = wrap(mlp(), "natural"), X.astype("float32")
+    held = weakref.ref(x)
+    gc.disable()
+    try:
+        fit(model, x, validation_split=0.2)
+        del x
+        assert held() is None
+    finally:
+        gc.enable()
