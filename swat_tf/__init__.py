@@ -5,7 +5,21 @@ import os
 # TensorFlow reads this when it is imported. oneDNN's convolutions are much faster on a CPU.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-from swat_tf import attacks, data, distances, layers, methods, networks, presets, report, results, tuning
+from swat_tf import (
+    attacks,
+    classifiers,
+    data,
+    distances,
+    evaluation,
+    layers,
+    methods,
+    networks,
+    presets,
+    report,
+    results,
+    serving,
+    tuning,
+)
 from swat_tf.comparison import compare
 from swat_tf.evaluation import accuracy_curve, certify, evaluate, minimal_distortion
 from swat_tf.results import auac
@@ -21,10 +35,12 @@ __all__ = [
     "attacks",
     "auac",
     "certify",
+    "classifiers",
     "compare",
     "data",
     "distances",
     "evaluate",
+    "evaluation",
     "export",
     "layers",
     "methods",
@@ -33,6 +49,7 @@ __all__ = [
     "presets",
     "report",
     "results",
+    "serving",
     "tune",
     "tuning",
 ]
