@@ -165,19 +165,15 @@ def certify(bench, count=16, draws=100_000):
 
 def main(description, header, jobs, methods):
     """Runs the jobs that the command line names, or all, on the model of each training method."""
-    jobs = {job.__name__: job for job in jobs}
     parser = side_by_side.parser(description)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"{', '.join(jobs)}; all by default")
     parser.add_argument("--methods", nargs="+", default=methods, help="how the small CNN is trained")
     parser.add_argument("--examples", type=int, default=500)
-    options = parser.parse_args()
-    if unknown := set(options.jobs) - set(jobs):
-        parser.error(f"unknown jobs {sorted(unknown)}: choose from {list(jobs)}")
+    options, named = side_by_side.chosen(parser, jobs)
     with side_by_side.Peer(options.peers) as peer:
         benches = [Bench(method, options, peer) for method in options.methods]
         print(header)
-        for name, job in jobs.items():
-            for bench in benches if name in (options.jobs or jobs) else []:
+        for job in sorted(named, key=jobs.index):  # Those that read the peak of memory come first.
+            for bench in benches:
                 job(bench)
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 from scipy import stats
-from sklearn.manifold import TSNE
 
 from studies import alignment, figures, pages, swat_attacks
 from studies.study import Study
@@ -18,6 +17,7 @@ from swat_tf import distances
 from swat_tf.attacks import FGSM
 from swat_tf.attacks.journal import Journal
 from swat_tf.report import plots
+from swat_tf.report.embedding import map_logits
 from swat_tf.results.display import Block, Table
 
 _MOST_DRAWN = 48
@@ -67,11 +67,9 @@ def measure(study: Study, subject: Subject) -> Logits:
 
 def _embedded(views: np.ndarray) -> np.ndarray:
     """One map for all the views, so that an example that no attack moved stays in one place."""
-    points, source = np.unique(alignment.centered(np.concatenate(views)), axis=0, return_inverse=True)
-    if len(points) < len(views):  # The model gives every input the same answer.
-        return np.zeros((*views.shape[:2], 2))
-    tsne = TSNE(perplexity=min(30, len(points) / 4), init="random", max_iter=500, random_state=0)
-    return tsne.fit_transform(points / np.abs(points).max())[source.ravel()].reshape(*views.shape[:2], 2)
+    places, shape = map_logits(np.concatenate(views), len(views)), (*views.shape[:2], 2)
+    # A model that gives every input the same answer has no map.
+    return np.zeros(shape) if places is None else places.reshape(shape)
 
 
 def figure_6(study: Study, results: Mapping[str, Logits], shown: str) -> list[Block]:

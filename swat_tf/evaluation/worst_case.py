@@ -43,7 +43,7 @@ def evaluate(
         epsilon: The budget, in the units of the input. One number, or one per feature.
         norm: `"linf"` or `"l2"`. Defaults to what the model records, else `"linf"`.
         bounds: The range of valid inputs, or None. Defaults to what the model records, else (0, 1).
-        attacks: `"standard"` (AutoAttack's four attacks), `"quick"`, or a list of attacks.
+        attacks: `"standard"` (AutoAttack's four attacks and one more), `"quick"`, or a list of attacks.
         transfer_from: Another model with the same classes. Attacks on it are tried on `model` too.
         gradient_samples: How many passes each gradient averages. Defaults to 20 for a random model.
         keep_examples: Keep the adversarial examples and logits. With False, memory stays level.

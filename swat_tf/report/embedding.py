@@ -22,10 +22,20 @@ class Embedding(NamedTuple):
     examples: int
 
 
-def embed(result: Evaluation) -> Embedding | None:
-    """A sample of the ten commonest classes. None without logits, or with too few that differ."""
+def map_logits(logits: np.ndarray, fewest: int) -> np.ndarray | None:
+    """A place in the plane for each row, or None if fewer than `fewest` rows differ."""
     from sklearn.manifold import TSNE
 
+    # A constant added to all logits changes no answer. An unbroken example must stay one point.
+    points, source = np.unique(logits - logits.mean(axis=1, keepdims=True), axis=0, return_inverse=True)
+    if len(points) < fewest:
+        return None
+    tsne = TSNE(perplexity=min(30, len(points) / 4), init="random", max_iter=500, random_state=0)
+    return tsne.fit_transform(points / np.abs(points).max())[source.ravel()]
+
+
+def embed(result: Evaluation) -> Embedding | None:
+    """A sample of the ten commonest classes. None without logits, or with too few that differ."""
     if result.clean_logits is None or result.adversarial_logits is None:
         return None
     present, counts = np.unique(result.labels, return_counts=True)
@@ -33,12 +43,9 @@ def embed(result: Evaluation) -> Embedding | None:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(result.labels, classes)))
     rows = rows[:_MOST_EXAMPLES]
     logits = np.concatenate([result.clean_logits[rows], result.adversarial_logits[rows]]).astype("float64")
-    # A constant added to all logits changes no answer. An unbroken example must stay one point.
-    points, source = np.unique(logits - logits.mean(axis=1, keepdims=True), axis=0, return_inverse=True)
-    if len(points) < _FEWEST_POINTS:
+    places = map_logits(logits, _FEWEST_POINTS)
+    if places is None:
         return None
-    tsne = TSNE(perplexity=min(30, len(points) / 4), init="random", max_iter=500, random_state=0)
-    places = tsne.fit_transform(points / np.abs(points).max())[source.ravel()]
     before, after = np.split(places, 2)
     colors = np.array(plots.COLORS)[np.searchsorted(classes, result.labels[rows])]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from swat_tf import extras
 from swat_tf.results import interval
+from swat_tf.results.display import printable
 
 
 def check_installed() -> None:
@@ -21,11 +22,6 @@ def render(template: str, **context: Any) -> str:
     """One page. `base.html` takes `title`, and optionally `facts`: labels and values for under the title."""
     check_installed()
     return _environment().get_template(template).render({"facts": {}, **context})
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, which could hide or reorder text, and which SVG forbids."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def percent(fraction: float) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from swat_tf import extras
-from swat_tf.report.page import printable
+from swat_tf.results.display import printable
 
 COLORS = (
     *("#1f5fbf", "#e07b00", "#178a5a", "#c9353f", "#7b52c4"),

@@ -63,12 +63,7 @@ def render(
             section["embedding"] = embed(result)
             section["exhibits"] = exhibits(result, feature_names) if show_inputs else None
         elif isinstance(result, Curve):
-            section["plot"] = plots.accuracy_lines(
-                [curve_line(result, "Accuracy, with its 95% interval")],
-                f"Epsilon ({result.threat.norm_name})",
-                "Accuracy under attack",
-                "Accuracy against epsilon",
-            )
+            section["plot"] = _curve_plot(result)
         elif isinstance(result, Distortion):
             section |= _distortion(result)
         elif isinstance(result, Certification):
@@ -87,11 +82,15 @@ def render(
     )
 
 
-def curve_line(curve: Curve, name: str, *, band: bool = True) -> plots.Line:
-    """A curve for `plots.accuracy_lines`. Like its area, it starts at the clean accuracy."""
-    points = {0.0: curve.clean_accuracy, **dict(zip(curve.epsilons, curve.accuracies, strict=True))}
-    intervals = [interval(accuracy, curve.num_examples) for accuracy in points.values()]
-    return plots.Line(name, list(points), list(points.values()), intervals if band else None)
+def _curve_plot(curve: Curve) -> plots.Picture:
+    epsilons, accuracies = zip(*curve.points.items(), strict=True)
+    band = [interval(accuracy, curve.num_examples) for accuracy in accuracies]
+    return plots.accuracy_lines(
+        [plots.Line("Accuracy, with its 95% interval", epsilons, accuracies, band)],
+        f"Epsilon ({curve.threat.norm_name})",
+        "Accuracy under attack",
+        "Accuracy against epsilon",
+    )
 
 
 def _certified_plot(result: Certification) -> plots.Picture:

@@ -41,7 +41,7 @@ NOT_SAVED = {"saved": False}
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class Result:
+class Result(display.Displayed):
     """The base of all results.
 
     Attributes:
@@ -128,12 +128,3 @@ class Result:
 
     def _accuracy_cells(self, accuracy: float) -> tuple[str, str]:
         return f"{accuracy:.1%}", "{:.1%} to {:.1%}".format(*interval(accuracy, self.num_examples))
-
-    def __rich__(self) -> Any:
-        return display.to_rich(self.blocks())
-
-    def _repr_html_(self) -> str:
-        return display.to_html(self.blocks())
-
-    def __repr__(self) -> str:
-        return display.to_text(self.blocks())

@@ -12,7 +12,7 @@ import orjson
 
 from swat_tf.formats import documents
 from swat_tf.results import display
-from swat_tf.results.measurement import FIGURES, Displayed, Measurement, columns, percent
+from swat_tf.results.measurement import FIGURES, Measurement, columns, percent
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Run:
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class Comparison(Displayed):
+class Comparison(display.Displayed):
     """Several methods on one network, data set and budget. It holds no inputs and no paths.
 
     Attributes:

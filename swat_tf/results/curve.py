@@ -68,9 +68,13 @@ class Curve(Result):
         return [interval(accuracy, self.num_examples) for accuracy in self.accuracies]
 
     @property
+    def points(self) -> dict[float, float]:
+        """Accuracy by epsilon, from the clean accuracy at 0 whether or not 0 was asked for."""
+        return {0.0: self.clean_accuracy, **dict(zip(self.epsilons, self.accuracies, strict=True))}
+
+    @property
     def auac(self) -> float:
-        points = {0.0: self.clean_accuracy, **dict(zip(self.epsilons, self.accuracies, strict=True))}
-        return auac(list(points), list(points.values()))
+        return auac(list(self.points), list(self.points.values()))
 
     def _blocks(self) -> list[Block]:
         points = zip(self.epsilons, self.accuracies, strict=True)

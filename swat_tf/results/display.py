@@ -19,6 +19,27 @@ class Table(NamedTuple):
 Block = str | Table
 
 
+class Displayed:
+    """Shows `blocks()` in a terminal or a notebook."""
+
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def __rich__(self) -> Any:
+        return to_rich(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return to_html(self.blocks())
+
+    def __repr__(self) -> str:
+        return to_text(self.blocks())
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, which could hide or reorder text, and which SVG forbids."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def to_rich(blocks: Sequence[Block]) -> Any:
     import rich.box
     import rich.console
@@ -26,7 +47,7 @@ def to_rich(blocks: Sequence[Block]) -> Any:
     import rich.text
 
     def text(value: str, style: str = "") -> rich.text.Text:
-        return rich.text.Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in value), style)
+        return rich.text.Text(printable(value), style)
 
     parts: list[Any] = []
     for block in blocks:

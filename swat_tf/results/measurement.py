@@ -1,4 +1,4 @@
-"""The figures that searches and comparisons keep of each trained model, and how their tables are shown."""
+"""The figures that searches and comparisons keep of each trained model, and the tables made of them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 
 from swat_tf.formats import atomic
-from swat_tf.results import display
 from swat_tf.results.base import ResultWarning
 
 if TYPE_CHECKING:
@@ -61,19 +60,3 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
     text = table.reset_index().map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
     atomic.write_bytes(path, text.encode())
-
-
-class Displayed:
-    """Shows `blocks()` in a terminal or a notebook."""
-
-    def blocks(self) -> list[display.Block]:
-        raise NotImplementedError
-
-    def __rich__(self) -> Any:
-        return display.to_rich(self.blocks())
-
-    def _repr_html_(self) -> str:
-        return display.to_html(self.blocks())
-
-    def __repr__(self) -> str:
-        return display.to_text(self.blocks())

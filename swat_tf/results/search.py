@@ -11,7 +11,7 @@ import orjson
 from swat_tf.formats import documents
 from swat_tf.results import display
 from swat_tf.results.base import interval
-from swat_tf.results.measurement import Displayed, Measurement, columns, percent
+from swat_tf.results.measurement import Measurement, columns, percent
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Trial:
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class SearchResult(Displayed):
+class SearchResult(display.Displayed):
     """What a search found. It holds no inputs and no paths.
 
     Attributes:
