@@ -58,7 +58,7 @@ def as_labels(y: Any, count: int, num_classes: int, class_names: Sequence[str] |
 def dense(values: Any) -> Any:
     """Converts the arrays whose meaning `np.asarray` would lose: scikit-learn's sparse ones, and masks."""
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        return values.astype("float64").filled(np.nan)
+        return np.ma.filled(values.astype("float64"), np.nan)
     return values.toarray() if scipy.sparse.issparse(values) else values
 
 
