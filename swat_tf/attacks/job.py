@@ -189,6 +189,8 @@ def open_job(
 
     def checked(chunk: stream.Chunk) -> stream.Chunk:
         threat.check_inputs(chunk.x, slack=threat.rounding)
+        if classifier.takes_float64:
+            threat.check_resolution(chunk.x)
         _, lower, upper = threat.arrays()
         inside = np.all(chunk.x.min(axis=0) >= lower) and np.all(chunk.x.max(axis=0) <= upper)
         return chunk if inside else chunk._replace(x=np.clip(chunk.x, lower, upper))

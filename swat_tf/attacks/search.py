@@ -143,7 +143,7 @@ def best_of_runs(
 
 
 def _score(task: Task, logits: tf.Tensor) -> tf.Tensor:
-    if task.training:
+    if task.training and not task.validating:
         return task.objective(logits, task.labels)
     margin = objectives.margin(logits, task.labels)
     if task.stop_early:

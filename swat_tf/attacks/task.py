@@ -27,6 +27,7 @@ class Task:
             noise that differs between examples, and may be compiled by XLA.
         objective: What an untargeted attack maximises: cross-entropy, unless a training method has its own.
         stop_early: True in an evaluation, where an example is finished at its first clear mistake.
+        validating: True in `fit`'s validation, which runs as training does but prefers any mistake.
         gradient_samples: How many passes each gradient averages, for a model that draws random numbers.
     """
 
@@ -38,6 +39,7 @@ class Task:
     objective: Objective = error_log_odds
     stop_early: bool = False
     gradient_samples: int = 1
+    validating: bool = False
 
     def gather(self, indices: tf.Tensor) -> Task:
         return dataclasses.replace(

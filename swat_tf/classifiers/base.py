@@ -31,6 +31,7 @@ class Classifier(abc.ABC):
         input_shape: The shape of one example as the model declares it, or None if it doesn't.
         batch_size: The only batch size that the model takes, or None if it takes any.
         has_gradients: False if `logits` is known not to be differentiable. Final after `prepare`.
+        takes_float64: Whether the model declares finer inputs than the attacks give it.
         queries: How many examples have been sent to a served model. None for a local one.
         version: The pinned version of an exported or served model, if it has one.
         num_classes: Known after `prepare`.
@@ -38,6 +39,7 @@ class Classifier(abc.ABC):
 
     batch_size: int | None = None
     has_gradients = True
+    takes_float64 = False
     queries: int | None = None
     version: int | None = None
     num_classes: int

@@ -41,6 +41,7 @@ class ExportedClassifier(LocalClassifier):
         self.batch_size, input_shape = signatures.batch_and_example(specs[0].shape)
         super().__init__(metadata, input_shape, probabilities)
         self._owner, self._dtype = owner, specs[0].dtype
+        self.takes_float64 = self._dtype == tf.float64
         self._identity = identity and [*identity, str(output)]
 
         def forward(x: tf.Tensor) -> tf.Tensor:

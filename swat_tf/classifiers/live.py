@@ -27,6 +27,7 @@ class LiveClassifier(LocalClassifier):
     ) -> None:
         super().__init__(metadata, declared_input_shape(model), probabilities)
         self.model = model
+        self.takes_float64 = any(tensor.dtype == "float64" for tensor in getattr(model, "inputs", None) or ())
         self._output = output
         self._forward = on_float_array(model)
 

@@ -77,6 +77,7 @@ class ServedClassifier(Classifier):
         signatures.check_input(list(inputs), [info.dtype for info in inputs.values()])
         self._input, self._output = next(iter(inputs)), pick_name(sorted(outputs), output)
         self._input_type = tf.as_dtype(inputs[self._input].dtype)
+        self.takes_float64 = self._input_type == tf.float64
         self._output_type = tf.as_dtype(outputs[self._output].dtype)
         self._row_shape: tuple[int, ...] | None = None
         self._fixed_size, shape = signatures.batch_and_example(

@@ -27,7 +27,14 @@ def validate(model: AdversarialModel, examples: Examples) -> None:
         faults.of_data(examples.x, model.threat, labels, model.network.num_classes), replicas
     )
     # One seed for every epoch, so that they differ only in their weights.
-    task = Task(lambda x: model.network(x, state, False).logits, ball, labels, seeds.fold(0), training=True)
+    task = Task(
+        lambda x: model.network(x, state, False).logits,
+        ball,
+        labels,
+        seeds.fold(0),
+        training=True,
+        validating=True,
+    )
     attacked = ball.project(model.validation_attack.perturb(task))
     logits, gradient = task.gradient(attacked)
     loss = examples.loss(clean)
