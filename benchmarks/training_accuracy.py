@@ -5,6 +5,7 @@ The methods take turns epoch by epoch, so that other load on the machine slows t
 
 import argparse
 import dataclasses
+import os
 import time
 import warnings
 from fractions import Fraction
@@ -14,9 +15,9 @@ import keras
 import numpy as np
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--data", default="fashion-mnist")
+parser.add_argument("--data", default=os.environ.get("BENCH_DATA", "fashion-mnist"))
 parser.add_argument("--epsilon", type=lambda text: float(Fraction(text)), default=0.1)
-parser.add_argument("--methods", nargs="+", default=["swat", "pgd"], help="names, or 'all'")
+parser.add_argument("--methods", nargs="+", default=["swat", "pgd"], help="NAME, NAME:EPOCHS or 'all'")
 parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
 parser.add_argument("--epochs", type=int, default=10)
 parser.add_argument("--train-examples", type=int)
@@ -28,11 +29,19 @@ data = swat_tf.data.load(options.data)
 data = dataclasses.replace(data, train=swat_tf.data.subsample(data.train, options.train_examples))
 x_test, y_test = (part[: options.test_examples] for part in data.test)
 names = swat_tf.methods.NAMES if options.methods == ["all"] else options.methods
-preset = swat_tf.presets.default(data, options.epsilon).replace(epochs=options.epochs)
 
 
-def build(name, seed):
-    model = preset.replace(method=name).build_model(data, seed=seed)
+def recipe(name):
+    method, _, epochs = name.partition(":")
+    default = swat_tf.presets.default(data, options.epsilon)
+    return default.replace(method=method, epochs=int(epochs or options.epochs))
+
+
+presets = {name: recipe(name) for name in names}
+
+
+def build(preset, seed):
+    model = preset.build_model(data, seed=seed)
     if options.constant_rate:
         model.compile(keras.optimizers.Adam(options.constant_rate))
     # The warm-up that one `fit` over all epochs would plan.
@@ -44,13 +53,15 @@ def build(name, seed):
 
 rows = {name: [] for name in names}
 for seed in options.seeds:
-    models = {name: build(name, seed) for name in names}
+    models = {name: build(preset, seed) for name, preset in presets.items()}
     seconds, warned = dict.fromkeys(names, 0.0), set()
-    for epoch in range(preset.epochs):
-        for name, model in models.items():
+    for epoch in range(max(preset.epochs for preset in presets.values())):
+        for name, preset in presets.items():
+            if epoch >= preset.epochs:
+                continue
             start = time.perf_counter()
             with warnings.catch_warnings(record=True) as caught:
-                preset.fit(model, *data.train, initial_epoch=epoch, epochs=epoch + 1, verbose=0)
+                preset.fit(models[name], *data.train, initial_epoch=epoch, epochs=epoch + 1, verbose=0)
             seconds[name] += time.perf_counter() - start
             warned |= {name for warning in caught if warning.category is swat_tf.CollapseWarning}
     for name, model in models.items():

@@ -17,16 +17,27 @@ class WarmCosineAdam:
     warmup: float = 0.1
 
     def build(self, steps: int) -> keras.optimizers.Optimizer:
+        return keras.optimizers.Adam(self._schedule(steps))
+
+    def _schedule(self, steps: int) -> keras.optimizers.schedules.LearningRateSchedule:
         rising = int(self.warmup * steps)
         # The first step learns too, which matters in a run of a few steps.
         start = self.learning_rate / (rising + 1)
         if rising == 0:
-            return keras.optimizers.Adam(schedules.CosineDecay(start, steps))
-        return keras.optimizers.Adam(
-            schedules.CosineDecay(
-                start, max(steps - rising, 1), warmup_target=self.learning_rate, warmup_steps=rising
-            )
+            return schedules.CosineDecay(start, steps)
+        return schedules.CosineDecay(
+            start, max(steps - rising, 1), warmup_target=self.learning_rate, warmup_steps=rising
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class WarmCosineAdamW(WarmCosineAdam):
+    """The same, and each step shrinks the weights by the rate times `weight_decay`."""
+
+    weight_decay: float = 0.05
+
+    def build(self, steps: int) -> keras.optimizers.Optimizer:
+        return keras.optimizers.AdamW(self._schedule(steps), self.weight_decay)
 
 
 @dataclasses.dataclass(frozen=True)

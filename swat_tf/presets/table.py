@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from swat_tf.data import Data
-from swat_tf.presets.optimizers import SteppedSGD
+from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdamW
 from swat_tf.presets.recipe import Preset, Steps
 
 _CIFAR10 = {"mean": (0.491, 0.482, 0.447), "std": (0.2023, 0.1994, 0.2010)}
@@ -103,7 +103,30 @@ _OURS = [
     ]
 ]
 
-PRESETS = {preset.name: preset for preset in [*_OURS, *_SWAT, *_SAT]}
+# The two stages that train saved_models/fashion_mnist. The second goes on from the first one's weights.
+_WIDE = Preset(
+    name="fashion-mnist-wide",
+    data="fashion-mnist",
+    epsilon=0.11,
+    network_options={"filters": (32, 64), "units": 256, "mean": 0.286, "std": 0.353},
+    method_options={"weight_perturbation": 0.01},
+    epochs=30,
+    optimizer=WarmCosineAdamW(),
+)
+_WIDE_FINISH = _WIDE.replace(
+    name="fashion-mnist-wide-finish",
+    epsilon=0.1,
+    method_options={
+        "weight": 4.0,
+        "attack": Steps(5, 0.4).build(),
+        "warmup": 0.0,
+        "weight_perturbation": 0.005,
+    },
+    epochs=12,
+    learning_rate=1.5e-3,
+)
+
+PRESETS = {preset.name: preset for preset in [*_OURS, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
 NAMES = tuple(PRESETS)
 
 
