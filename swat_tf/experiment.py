@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import hashlib
 import inspect
 import warnings
@@ -21,6 +20,7 @@ from swat_tf.attacks import FGSM, Attack
 from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.data import Split
 from swat_tf.evaluation import accuracy_curve, evaluate, suites
+from swat_tf.evaluation.axis import Axis
 from swat_tf.examples import as_labels
 from swat_tf.formats import fingerprint
 from swat_tf.methods import Method
@@ -66,6 +66,7 @@ class Experiment:
         self.threat = Threat(preset.epsilon if preset and epsilon is None else epsilon, norm, bounds)
         if not np.any(self.threat.epsilon):
             raise ValueError("`epsilon` must be above zero: there is no robustness to measure at zero.")
+        self.axis = Axis(self.threat)
         self.preset = (preset or presets.Preset(name="default", data=None, epsilon=0.0)).replace(
             epsilon=self.threat.epsilon,
             method=method,
@@ -84,27 +85,12 @@ class Experiment:
         # Keras Tuner resets the policy before each trial.
         self._dtype_policy = keras.config.dtype_policy()
 
-    @property
-    def unit(self) -> float:
-        """The budget as one number. With a budget per feature, other budgets are multiples of it."""
-        return 1.0 if np.ndim(self.threat.epsilon) else self.threat.epsilon
-
-    def threat_at(self, epsilon: float) -> Threat:
-        scale = np.asarray(self.threat.epsilon) if np.ndim(self.threat.epsilon) else 1.0
-        return dataclasses.replace(self.threat, epsilon=epsilon * scale)
-
-    def allows(self, epsilon: float) -> bool:
-        try:
-            return bool(self.threat_at(epsilon))
-        except ValueError:  # As wide as the input range.
-            return False
-
     def grid(self, epsilons: Sequence[float] | None, multiples: Sequence[float]) -> list[float]:
         """A curve's budgets from zero: those given, else these multiples of the budget."""
         if epsilons is None:
-            epsilons = list(filter(self.allows, (multiple * self.unit for multiple in multiples)))
+            epsilons = self.axis.multiples(multiples)
         grid = sorted({0.0, *sorted_epsilons(epsilons)})
-        self.threat_at(grid[-1])
+        self.axis.threat_at(grid[-1])
         return grid
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
@@ -206,15 +192,15 @@ class Experiment:
                 model,
                 *test,
                 epsilons=epsilons,
-                feature_scale=self.threat.epsilon if np.ndim(self.threat.epsilon) else 1.0,
+                feature_scale=self.axis.feature_scale,
                 attacks=curve_attacks(attacks),
                 directory=directory and directory / "curve",
                 **options,
             )
             # What either found counts in both, so that the curve and the table can't disagree.
             grid = np.array(epsilons)
-            result.robust &= curve.robust[:, grid <= self.unit * (1 + 1e-9)].all(axis=1)
-            curve.robust[:, grid >= self.unit * (1 - 1e-9)] &= result.robust[:, None]
+            result.robust &= curve.robust[:, grid <= self.axis.unit * (1 + 1e-9)].all(axis=1)
+            curve.robust[:, grid >= self.axis.unit * (1 - 1e-9)] &= result.robust[:, None]
             found += [w for w in curve.warnings if w.code not in {known.code for known in found}]
         one_class = np.ptp(result.predictions) == 0 and np.ptp(result.labels) > 0
         if one_class:

@@ -16,7 +16,7 @@ def compare(
     output: Annotated[Path, typer.Option(help="The folder for the runs, the table and the report.")],
     methods: Annotated[str, typer.Option(help="Names, with commas, or 'all'.")] = "swat,sat,pgd,natural",
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each method, with seeds from --seed up.")] = 1,
-    attacks: experiments.Suite = "standard",
+    attacks: options.Suite = "standard",
     max_examples: options.MaxExamples = 2000,
     curve: Annotated[bool, typer.Option(help="Measure accuracy by epsilon, and its AUAC.")] = True,
     epsilons: Annotated[str | None, typer.Option(help="The curves' budgets: 0,4/255,8/255.")] = None,

@@ -22,9 +22,7 @@ def evaluate(
     request: measuring.Request,
     epsilon: options.Epsilon = None,
     norm: options.Norm = None,
-    attacks: Annotated[
-        Literal["standard", "quick"], typer.Option(help="standard is AutoAttack's four attacks.")
-    ] = "standard",
+    attacks: options.Suite = "standard",
     transfer_from: Annotated[
         str | None, typer.Option(help="Another model with the same classes. Attacks on it are tried too.")
     ] = None,
@@ -143,22 +141,10 @@ def _threat(record: Metadata, epsilon: Any, norm: str | None, bounds: str | None
 
 def _curve_budgets(threat: Threat, grid: list[float] | None) -> dict[str, Any]:
     """Arguments for `accuracy_curve`, checked now. With a budget per feature, they are multiples of it."""
-    import numpy as np
-
+    from swat_tf.evaluation.axis import Axis
     from swat_tf.results.curve import sorted_epsilons
-    from swat_tf.threat import Threat
 
-    scale, unit = (threat.epsilon, 1.0) if np.ndim(threat.epsilon) else (1.0, threat.epsilon)
-
-    def at(epsilon: float) -> Threat:
-        return Threat(epsilon * np.asarray(scale), threat.norm, threat.bounds)
-
-    def is_allowed(epsilon: float) -> bool:
-        try:
-            return bool(at(epsilon))
-        except ValueError:  # As wide as the input range.
-            return False
-
-    grid = sorted_epsilons(grid or list(filter(is_allowed, (unit * multiple for multiple in _MULTIPLES))))
-    at(grid[-1])
-    return {"epsilons": grid, "feature_scale": scale}
+    axis = Axis(threat)
+    grid = sorted_epsilons(grid or axis.multiples(_MULTIPLES))
+    axis.threat_at(grid[-1])
+    return {"epsilons": grid, "feature_scale": axis.feature_scale}

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import typer
+from typing import Any
 
 from swat_tf_cli import options, setup, shell
-
-Suite = Annotated[Literal["quick", "standard"], typer.Option(help="standard is AutoAttack's four attacks.")]
 
 
 def library_arguments(job: setup.Setup, request: setup.Request, epsilons: str | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import math
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -31,6 +31,10 @@ MaxExamples = Annotated[
     int | None, typer.Option(min=1, help="Attack only this many test examples: a seeded, stratified sample.")
 ]
 BatchSize = Annotated[int | None, typer.Option(min=1, help="Examples in a batch.")]
+Suite = Annotated[
+    Literal["quick", "standard"], typer.Option(help="standard is AutoAttack's four attacks and one more.")
+]
+Gradients = Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random draw.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -25,7 +25,7 @@ def train(
         str, typer.Option(help="The suite that tests the export: quick or standard.")
     ] = "quick",
     max_examples: options.MaxExamples = 2000,
-    gradients: Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")] = False,
+    gradients: options.Gradients = False,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:

@@ -40,9 +40,9 @@ def tune(
     save_held_out: Annotated[
         Path | None, typer.Option(help="Write those examples to this .npz file.")
     ] = None,
-    attacks: experiments.Suite = "quick",
+    attacks: options.Suite = "quick",
     max_examples: options.MaxExamples = 2000,
-    gradients: Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")] = False,
+    gradients: options.Gradients = False,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:

@@ -17,6 +17,11 @@ def dumps(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY) + b"\n"
 
 
+def plain(value: Any) -> Any:
+    """The value as it would be read back: lists, dictionaries, text and numbers."""
+    return orjson.loads(dumps(value))
+
+
 def stamp(kind: str, contents: dict[str, Any]) -> dict[str, Any]:
     return {"format": kind, "format_version": FORMAT_VERSION, **contents}
 

@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from swat_tf.formats import documents
 
 MANIFEST = "swat_tf_run.json"
@@ -31,7 +29,7 @@ def open_folder(
         The first run's `defaults`.
     """
     manifest = Path(folder) / MANIFEST
-    identity = orjson.loads(documents.dumps(identity))
+    identity = documents.plain(identity)
     if not manifest.exists():
         documents.write(manifest, kind, {"identity": identity, "defaults": defaults or {}})
     stored = documents.read(manifest, kind)

@@ -8,7 +8,6 @@ import statistics
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import orjson
 
 from swat_tf.formats import documents
 from swat_tf.results import display
@@ -87,7 +86,7 @@ class Result(display.Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, fit for JSON: the headline figures, and then all that `from_dict` needs."""
-        return orjson.loads(documents.dumps(documents.stamp(self.kind, self._contents())))
+        return documents.plain(documents.stamp(self.kind, self._contents()))
 
     def _contents(self) -> dict[str, Any]:
         saved = [field.name for field in dataclasses.fields(self) if field.metadata.get("saved", True)]

@@ -8,7 +8,6 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import orjson
 
 from swat_tf.formats import documents
 from swat_tf.results import display
@@ -124,7 +123,7 @@ class Comparison(display.Displayed):
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         stored |= {"threat": self.threat.to_dict(), "runs": stored.pop("records")}
         contents = {"table": self.table.reset_index().to_dict("records"), **stored}
-        return orjson.loads(documents.dumps(documents.stamp(KIND, contents)))
+        return documents.plain(documents.stamp(KIND, contents))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         documents.write(path, KIND, self.to_dict())

@@ -6,8 +6,6 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-import orjson
-
 from swat_tf.formats import documents
 from swat_tf.results import display
 from swat_tf.results.base import interval
@@ -158,7 +156,7 @@ class SearchResult(display.Displayed):
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(SearchResult)}
         stored |= {"threat": self.threat.to_dict(), "trials": stored.pop("records")}
         contents = summary | {"best_hyperparameters": self.best_hyperparameters} | stored
-        return orjson.loads(documents.dumps(documents.stamp(KIND, contents)))
+        return documents.plain(documents.stamp(KIND, contents))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         documents.write(path, KIND, self.to_dict())

@@ -28,19 +28,19 @@ class Space:
         method = experiment.preset.build_method()
         weight = constructor_arguments(method, Method).get("weight")
         self._defaults = {} if weight is None else {LAMBDA: float(weight)}
-        self._defaults[TRAINING_EPSILON] = experiment.unit
+        self._defaults[TRAINING_EPSILON] = experiment.axis.unit
         self._defaults[LEARNING_RATE] = experiment.preset.optimizer.learning_rate
         self._ranges = {
             name: (default * _RANGES[name][0], default * _RANGES[name][1])
             for name, default in self._defaults.items()
         }
-        if not experiment.allows(self._ranges[TRAINING_EPSILON][1]):
-            self._ranges[TRAINING_EPSILON] = (self._ranges[TRAINING_EPSILON][0], experiment.unit)
+        if not experiment.axis.allows(self._ranges[TRAINING_EPSILON][1]):
+            self._ranges[TRAINING_EPSILON] = (self._ranges[TRAINING_EPSILON][0], experiment.axis.unit)
         for name, given in (ranges or {}).items():
             if name not in self._ranges:
                 raise ValueError(f"This search has no {name!r}. It varies: {', '.join(self._ranges)}.")
             self._ranges[name] = _checked(name, given)
-        experiment.threat_at(self._ranges[TRAINING_EPSILON][1])
+        experiment.axis.threat_at(self._ranges[TRAINING_EPSILON][1])
 
     def declare(self, hp: Any) -> None:
         """Leaves alone any of the three that `build_classifier` has declared itself."""
@@ -54,7 +54,7 @@ class Space:
         preset = self._experiment.preset
         weight = {"weight": values[LAMBDA]} if LAMBDA in self._ranges else {}
         return preset.replace(
-            epsilon=self._experiment.threat_at(values[TRAINING_EPSILON]).epsilon,
+            epsilon=self._experiment.axis.threat_at(values[TRAINING_EPSILON]).epsilon,
             learning_rate=values[LEARNING_RATE],
             method_options={**preset.method_options, **weight},
         )
