@@ -127,7 +127,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
         model.progress.plan_warmup(model.method.warmup, preset.epochs, steps)
         with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # The judge asks the guard.
             if is_round:
-                warnings.filterwarnings("ignore", "Training ended before epsilon had warmed up")
+                warnings.filterwarnings("ignore", ".*before epsilon had warmed up")
             preset.fit(model, x, y, **({"batch_size": None} if is_dataset else {}) | options)
         self.example_shape = model.example_shape
 
