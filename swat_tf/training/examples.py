@@ -21,6 +21,8 @@ class Examples:
     def __init__(self, model: AdversarialModel, data: Any) -> None:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
         self._model = model
+        if x.shape.rank is None:  # As after `numpy_function`.
+            x = tf.ensure_shape(x, [None, *(model.example_shape or ())])
         self.replicas = Replicas(x)
         self.x = self.replicas.fill(tf.cast(x, tf.float32))
         if y.dtype == tf.string:
