@@ -102,13 +102,17 @@ class Problem:
         return ", ".join(parts)
 
 
+def _beside_torch(job, problem, options, trial_batches):
+    with Peer(options.peers) as peer:
+        contenders = {"PyTorch by hand": problem.on_torch(peer, "by_hand", trial_batches)}
+        contenders["`fit`"] = problem.ours("swat-paper")
+        compare(f"`swat-paper`, {job}", contenders, options.rounds)
+
+
 def small(train, test, options):
     """Neither side shuffles, so the losses agree if the steps do."""
     problem = Problem(swat_tf.networks.small_cnn, train, test, batches=200)
-    with Peer(options.peers) as peer:
-        contenders = {"PyTorch by hand": problem.on_torch(peer, "by_hand", trial_batches=40)}
-        contenders["`fit`"] = problem.ours("swat-paper")
-        compare(f"`swat-paper`, small CNN, {len(problem.y):,} images", contenders, options.rounds)
+    _beside_torch(f"small CNN, {len(problem.y):,} images", problem, options, trial_batches=40)
 
 
 def art(train, test, options):
@@ -128,10 +132,7 @@ def resnet(train, test, options, batches=8):
     """The images are padded and repeated to CIFAR's shape. So few steps leave no accuracy to speak of."""
     x = np.pad(train[0][: batches * BATCH_SIZE], [(0, 0), (2, 2), (2, 2), (0, 0)]).repeat(3, axis=3)
     problem = Problem(swat_tf.networks.resnet20, (x, train[1]), (x[:0], train[1][:0]), batches)
-    with Peer(options.peers) as peer:
-        contenders = {"PyTorch by hand": problem.on_torch(peer, "by_hand", trial_batches=2)}
-        contenders["`fit`"] = problem.ours("swat-paper")
-        compare(f"`swat-paper`, ResNet-20, {len(x):,} images of 32×32×3", contenders, options.rounds)
+    _beside_torch(f"ResNet-20, {len(x):,} images of 32×32×3", problem, options, trial_batches=2)
 
 
 def natural(train, test, options):
