@@ -16,8 +16,8 @@ import tensorflow as tf
 import swat_tf
 from swat_tf import classifiers
 from swat_tf.attacks import EAD, Attack, CarliniWagner
-from swat_tf.attacks.job import default_batch_size
 from swat_tf.attacks.journal import Journal
+from swat_tf.attacks.opening import default_batch_size
 from swat_tf.data import Split
 from swat_tf.evaluation.examiner import is_correct
 from swat_tf.formats import fingerprint

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.attacks.job import open_job
+from swat_tf.attacks.opening import open_job
 from swat_tf.attacks.task import Task
 from swat_tf.configurable import Configurable
 from swat_tf.formats import fingerprint

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from swat_tf.attacks import PGD, Attack, Task
 from swat_tf.attacks.descent import descend
-from swat_tf.attacks.job import open_job
+from swat_tf.attacks.opening import open_job
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.columns import Columns
 from swat_tf.evaluation.examiner import Examiner, has_no_gradient, is_correct

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from swat_tf.attacks import EAD, CarliniWagner, DeepFool
-from swat_tf.attacks.job import open_job
 from swat_tf.attacks.minimal import MinimalAttack
+from swat_tf.attacks.opening import open_job
 from swat_tf.evaluation import masking
 from swat_tf.evaluation.columns import Columns
 from swat_tf.evaluation.examiner import has_no_gradient, is_correct, is_random

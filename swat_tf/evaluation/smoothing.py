@@ -12,7 +12,8 @@ import tensorflow as tf
 from swat_tf import seeds
 from swat_tf.arguments import positive_number, whole_number
 from swat_tf.attacks.graphs import NOT_FINITE
-from swat_tf.attacks.job import Job, default_batch_size, open_job
+from swat_tf.attacks.job import Job
+from swat_tf.attacks.opening import default_batch_size, open_job
 from swat_tf.evaluation.columns import Columns
 from swat_tf.evaluation.options import only_l2, refuse
 from swat_tf.formats.metadata import RECORDED

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from swat_tf.attacks.job import open_job
+from swat_tf.attacks.opening import open_job
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.columns import Columns

@@ -1,4 +1,4 @@
-"""Checks the data given to `fit`, and turns arrays into batches that are reshuffled every epoch."""
+"""Turns arrays into batches that are reshuffled every epoch."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from swat_tf import seeds
-from swat_tf.examples import as_inputs, as_labels, dense
-from swat_tf.formats.metadata import Metadata
+from swat_tf.examples import as_labels
 
 Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -24,47 +22,6 @@ class Arrays(NamedTuple):
 
     def rows(self, part: slice) -> Arrays:
         return Arrays(self.x[part], self.y[part], None if self.weight is None else self.weight[part])
-
-
-def is_stream(x: Any) -> bool:
-    streams = tf.data.Dataset | tf.distribute.DistributedDataset | keras.utils.PyDataset
-    return isinstance(x, streams) or hasattr(x, "__next__")
-
-
-def first_batch(stream: Any, strategy: tf.distribute.Strategy) -> tuple[Any, tuple[Any, Any, Any]]:
-    """The stream with nothing used up, and its first `(x, y, sample_weight)`."""
-    batch = next(iter(stream), None)
-    if batch is None:
-        raise ValueError("There are no examples.")
-    if hasattr(stream, "__next__"):
-        stream = _chained(batch, stream)
-    elif isinstance(stream, tf.distribute.DistributedDataset):
-        batch = strategy.experimental_local_results(batch)[0]
-    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-        raise ValueError("A dataset must give batches of `(x, y)` or `(x, y, sample_weight)`.")
-    if np.ndim(batch[1]) == 0:
-        raise ValueError("The dataset gives single examples. Batch it: `dataset.batch(128)`.")
-    return stream, keras.utils.unpack_x_y_sample_weight(batch)
-
-
-def _chained(first: Any, rest: Any) -> Any:
-    yield first
-    yield from rest
-
-
-def checked(x: Any, y: Any, weight: Any, metadata: Metadata, num_classes: int) -> Arrays:
-    """Valid arrays. Numeric labels keep their form, which the user's loss and metrics expect."""
-    x = as_inputs(x)
-    assert metadata.threat is not None
-    metadata.threat.check_inputs(x, slack=metadata.threat.rounding)
-    labels = as_labels(y, len(x), num_classes, metadata.class_names)
-    y = np.asarray(dense(y))
-    y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
-    if weight is not None:
-        weight = np.asarray(weight, "float32").reshape(-1)
-        if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
-            raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
-    return Arrays(x, y, weight)
 
 
 def weighted_by_class(
@@ -79,16 +36,6 @@ def weighted_by_class(
         class_weight.values()
     )
     return arrays._replace(weight=weights[as_labels(arrays.y, len(arrays.y), num_classes)])
-
-
-def split(arrays: Arrays, validation_split: float) -> tuple[Arrays, Arrays]:
-    """Holds out the last examples, as Keras does."""
-    kept = int(len(arrays.x) * (1 - validation_split))
-    if not 0 < kept < len(arrays.x):
-        raise ValueError(
-            f"A `validation_split` of {validation_split} leaves one side of {len(arrays.x)} examples empty."
-        )
-    return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
 
 
 def batches(

@@ -15,12 +15,10 @@ from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
 from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.configurable import constructor_arguments
-from swat_tf.examples import as_inputs
 from swat_tf.formats import documents, fingerprint
 from swat_tf.formats.metadata import Metadata
-from swat_tf.stream import is_endless
 from swat_tf.threat import Bounds, Threat
-from swat_tf.training import bursts, feeding, workers
+from swat_tf.training import bursts, feeding, intake, workers
 from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.examples import Examples
 from swat_tf.training.faults import FaultRecord
@@ -141,7 +139,7 @@ class AdversarialModel(PortableModel):
             scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
             if half and not scaled and options.get("auto_scale_loss", True):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            self.loss, self._bursts = loss, None
+            self.loss = loss
             super().compile(optimizer, loss, *args, **options)
         self.identity["optimizer"] = fingerprint.of_network(optimizer)
         self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_network(loss)
@@ -189,18 +187,12 @@ class AdversarialModel(PortableModel):
         """
         if not self.compiled:
             raise ValueError("You must call `compile()` before `fit()`.")
-        train = self._checked(x, y, sample_weight, steps_per_epoch)
+        train = intake.checked(self, x, y, sample_weight, steps_per_epoch)
         if augment and not isinstance(train, feeding.Arrays):
             raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
-        validation = None
-        if validation_data is not None:
-            parts = (validation_data,) if feeding.is_stream(validation_data) else validation_data
-            val_x, val_y, val_weight = keras.utils.unpack_x_y_sample_weight(parts)
-            validation = self._checked(val_x, val_y, val_weight, validation_steps)
-        elif validation_split:
-            if not isinstance(train, feeding.Arrays):
-                raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
-            train, validation = feeding.split(train, validation_split)
+        train, validation = intake.with_validation(
+            self, train, validation_data, validation_split, validation_steps
+        )
         self.network.prepare_to_train(self.is_attacked)
         with self.distribute_strategy.scope():
             if not self.optimizer.built:
@@ -210,14 +202,17 @@ class AdversarialModel(PortableModel):
         callbacks = [supervisor, *tf.nest.flatten(callbacks or [])]
         maximise_accuracies(callbacks)
         if directory is not None:
-            callbacks.append(Checkpoints(directory))
-            settings: dict[str, Any] = {
+            checkpoints = Checkpoints(directory)
+            callbacks.append(checkpoints)
+            settings = {
                 "epochs": epochs,
                 "batch_size": batch_size,
                 "steps_per_epoch": steps_per_epoch,
+                "shuffle": shuffle,
+                "augment": bool(augment),
+                "class_weight": repr(class_weight),
             }
-            settings |= {"shuffle": shuffle, "augment": bool(augment), "class_weight": repr(class_weight)}
-            initial_epoch = max(initial_epoch, callbacks[-1].restore(self, train, settings))
+            initial_epoch = max(initial_epoch, checkpoints.restore(self, train, settings))
         if isinstance(train, feeding.Arrays):
             train = feeding.weighted_by_class(train, class_weight, self.class_names, self.network.num_classes)
             class_weight = None
@@ -268,7 +263,7 @@ class AdversarialModel(PortableModel):
     ) -> Any:
         """As in Keras, with `robust_accuracy` under PGD-10. `swat_tf.evaluate` attacks much harder."""
         if not options.get("_use_cached_eval_dataset"):
-            x, y, sample_weight = self._checked(x, y, sample_weight, steps), None, None
+            x, y, sample_weight = intake.checked(self, x, y, sample_weight, steps), None, None
             if isinstance(x, feeding.Arrays):
                 x, batch_size = feeding.batches(x, batch_size or 32), None
         with self._validation():
@@ -280,7 +275,7 @@ class AdversarialModel(PortableModel):
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        batch = self._checked(x, y, sample_weight, None)
+        batch = intake.checked(self, x, y, sample_weight)
         with self._validation():
             logs = super().test_on_batch(*batch, return_dict=True)
         return self._as_asked(logs, return_dict)
@@ -293,7 +288,7 @@ class AdversarialModel(PortableModel):
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        batch = self._checked(x, y, sample_weight, None)
+        batch = intake.checked(self, x, y, sample_weight)
         if self.train_function is None:
             self.network.prepare_to_train(self.is_attacked)
         logs = super().train_on_batch(*batch, class_weight, return_dict=True)
@@ -327,26 +322,6 @@ class AdversarialModel(PortableModel):
                 "`swat_tf.evaluate` has attacks that need none.",
                 stacklevel=4,
             )
-
-    def _checked(self, x: Any, y: Any, weight: Any, steps: int | None) -> Any:
-        """Valid `Arrays`, or a stream whose first batch is valid. Builds the model to fit them."""
-        stream = None
-        if feeding.is_stream(x):
-            if y is not None or weight is not None:
-                raise ValueError(
-                    "A dataset brings its own labels and weights. Leave out `y` and `sample_weight`."
-                )
-            if isinstance(x, tf.data.Dataset):
-                if steps is None and is_endless(x):
-                    raise ValueError("The dataset is endless. Give the number of steps, or drop `repeat()`.")
-                x = feeding.shared_by_example(x)
-            stream, (x, y, weight) = feeding.first_batch(x, self.distribute_strategy)
-        self.threat.check_columns(x)
-        x = as_inputs(x)
-        self.build((None, *x.shape[1:]))
-        self.network.inspect(x.shape[1:])
-        arrays = feeding.checked(x, y, weight, self.metadata, self.network.num_classes)
-        return arrays if stream is None else stream
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         TrainingStep(self, Examples(self, data)).run()

@@ -1,0 +1,92 @@
+"""Checks the data given to `fit` and `evaluate`, before any step runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.examples import as_inputs, as_labels, dense
+from swat_tf.stream import is_endless
+from swat_tf.training.feeding import Arrays, shared_by_example
+
+if TYPE_CHECKING:
+    from swat_tf.training.model import AdversarialModel
+
+
+def checked(model: AdversarialModel, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
+    """Valid `Arrays`, or a stream whose first batch is valid. Builds the model to fit them."""
+    if not _is_stream(x):
+        return _checked_arrays(model, x, y, weight)
+    if y is not None or weight is not None:
+        raise ValueError("A dataset brings its own labels and weights. Leave out `y` and `sample_weight`.")
+    if isinstance(x, tf.data.Dataset):
+        if steps is None and is_endless(x):
+            raise ValueError("The dataset is endless. Give the number of steps, or drop `repeat()`.")
+        x = shared_by_example(x)
+    stream, batch = _first_batch(x, model.distribute_strategy)
+    _checked_arrays(model, *batch)
+    return stream
+
+
+def with_validation(
+    model: AdversarialModel, train: Any, data: Any, split: float, steps: int | None
+) -> tuple[Any, Any]:
+    """The training and the validation data. A split holds out the last examples, as Keras does."""
+    if data is not None:
+        x, y, weight = keras.utils.unpack_x_y_sample_weight((data,) if _is_stream(data) else data)
+        return train, checked(model, x, y, weight, steps)
+    if not split:
+        return train, None
+    if not isinstance(train, Arrays):
+        raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
+    kept = int(len(train.x) * (1 - split))
+    if not 0 < kept < len(train.x):
+        raise ValueError(f"A `validation_split` of {split} leaves one side of {len(train.x)} examples empty.")
+    return train.rows(slice(kept)), train.rows(slice(kept, None))
+
+
+def _checked_arrays(model: AdversarialModel, x: Any, y: Any, weight: Any) -> Arrays:
+    """Numeric labels keep their form, which the user's loss and metrics expect."""
+    model.threat.check_columns(x)
+    x = as_inputs(x)
+    model.build((None, *x.shape[1:]))
+    model.network.inspect(x.shape[1:])
+    model.threat.check_inputs(x, slack=model.threat.rounding)
+    labels = as_labels(y, len(x), model.network.num_classes, model.class_names)
+    y = np.asarray(dense(y))
+    y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
+    if weight is not None:
+        weight = np.asarray(weight, "float32").reshape(-1)
+        if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
+            raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
+    return Arrays(x, y, weight)
+
+
+def _is_stream(x: Any) -> bool:
+    streams = tf.data.Dataset | tf.distribute.DistributedDataset | keras.utils.PyDataset
+    return isinstance(x, streams) or hasattr(x, "__next__")
+
+
+def _first_batch(stream: Any, strategy: tf.distribute.Strategy) -> tuple[Any, tuple[Any, Any, Any]]:
+    """The stream with nothing used up, and its first `(x, y, sample_weight)`."""
+    batch = next(iter(stream), None)
+    if batch is None:
+        raise ValueError("There are no examples.")
+    if hasattr(stream, "__next__"):
+        stream = _chained(batch, stream)
+    elif isinstance(stream, tf.distribute.DistributedDataset):
+        batch = strategy.experimental_local_results(batch)[0]
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError("A dataset must give batches of `(x, y)` or `(x, y, sample_weight)`.")
+    if np.ndim(batch[1]) == 0:
+        raise ValueError("The dataset gives single examples. Batch it: `dataset.batch(128)`.")
+    return stream, keras.utils.unpack_x_y_sample_weight(batch)
+
+
+def _chained(first: Any, rest: Iterator[Any]) -> Iterator[Any]:
+    yield first
+    yield from rest
