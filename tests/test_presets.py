@@ -53,6 +53,7 @@ def test_a_changed_setting_is_no_longer_the_papers():
     assert preset.replace(method="swat").build_method().weight == 2
     assert preset.replace(method="swat-star-paper").build_method().weight == 1
     assert preset.replace(learning_rate=0.5).optimizer.learning_rate == 0.5
+    assert set(presets.get("fashion-mnist-wide").replace(network="mlp").network_options) == {"mean", "std"}
     with pytest.raises(ValueError, match="swat-paper-cifar10"):
         presets.get("cifar")
 

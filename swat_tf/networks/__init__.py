@@ -1,4 +1,4 @@
-"""The papers' architectures. Each function returns a Functional model that outputs logits.
+"""The papers' architectures, and ours. Each function returns a Functional model that outputs logits.
 
 All take `input_shape` (without the batch axis, channels last) and `num_classes`. Given `mean` and `std`, each
 a number or one value per channel, the model normalises its own input, so epsilon stays in input units.
@@ -9,11 +9,12 @@ from typing import Any
 
 import keras
 
-from swat_tf.networks.plain import all_convolutional, mlp, small_cnn
+from swat_tf.networks.plain import all_convolutional, deep_cnn, mlp, small_cnn
 from swat_tf.networks.residual import preact_resnet18, resnet20, resnet110, wide_resnet_28_10
 
 _BUILDERS: dict[str, Callable[..., keras.Model]] = {
     "small-cnn": small_cnn,
+    "deep-cnn": deep_cnn,
     "all-convolutional": all_convolutional,
     "resnet-20": resnet20,
     "resnet-110": resnet110,
@@ -35,6 +36,7 @@ __all__ = [
     "NAMES",
     "all_convolutional",
     "build",
+    "deep_cnn",
     "mlp",
     "preact_resnet18",
     "resnet20",

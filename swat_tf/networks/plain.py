@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import keras
+from keras import KerasTensor as Tensor
 from keras import layers
 
 from swat_tf.networks.ends import PerChannel, classifier, image_input, normalized_input
@@ -19,16 +20,29 @@ def small_cnn(
 ) -> keras.Model:
     """C16-C32-FC100 of the SWAT and ATDA papers: 4×4 convolutions with stride 2 and zero padding 1."""
     inputs, x = image_input(input_shape, mean, std)
-    smallest = 2 ** len(filters)
-    if min(input_shape[:2]) < smallest:
-        raise ValueError(f'Images must be at least {smallest}×{smallest}, not {input_shape}. Use "mlp".')
+    _check_size(input_shape, halvings=len(filters))
     for width in filters:
-        # On even sizes "same" is that padding, without a copy of the input.
-        even = x.shape[1] % 2 == x.shape[2] % 2 == 0
-        x = x if even else layers.ZeroPadding2D(1)(x)
-        x = layers.Conv2D(width, 4, strides=2, padding="same" if even else "valid", activation="relu")(x)
+        x = _halve(x, width)
     x = layers.Dense(units, activation="relu")(layers.Flatten()(x))
     return classifier(inputs, x, num_classes, "small_cnn")
+
+
+def deep_cnn(
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    filters: Sequence[int] = (16, 32, 64),
+    units: int = 256,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+) -> keras.Model:
+    """`small_cnn` with a 3×3 convolution at each size. The first of `filters` is for the full size."""
+    inputs, x = image_input(input_shape, mean, std)
+    _check_size(input_shape, halvings=len(filters) - 1)
+    for stage, width in enumerate(filters):
+        x = layers.Conv2D(width, 3, padding="same", activation="relu")(_halve(x, width) if stage else x)
+    x = layers.Dense(units, activation="relu")(layers.Flatten()(x))
+    return classifier(inputs, x, num_classes, "deep_cnn")
 
 
 def all_convolutional(
@@ -70,3 +84,16 @@ def mlp(
     for width in units:
         x = layers.Dense(width, activation="relu")(x)
     return classifier(inputs, x, num_classes, "mlp")
+
+
+def _check_size(input_shape: Sequence[int], halvings: int) -> None:
+    smallest = 2**halvings
+    if min(input_shape[:2]) < smallest:
+        raise ValueError(f'Images must be at least {smallest}×{smallest}, not {input_shape}. Use "mlp".')
+
+
+def _halve(x: Tensor, width: int) -> Tensor:
+    # On even sizes "same" is a padding of 1, without a copy of the input.
+    even = x.shape[1] % 2 == x.shape[2] % 2 == 0
+    x = x if even else layers.ZeroPadding2D(1)(x)
+    return layers.Conv2D(width, 4, strides=2, padding="same" if even else "valid", activation="relu")(x)

@@ -76,6 +76,7 @@ class Preset:
         """A copy with other settings. None keeps a setting, and the schedule stretches to any `epochs`.
 
         Another method starts from its own defaults, since one method's options mean nothing to the next.
+        Another network keeps only `mean` and `std`.
         """
         if learning_rate is not None:
             optimizer = changes.get("optimizer") or self.optimizer
@@ -84,6 +85,9 @@ class Preset:
         method = changes.get("method", self.method)
         if method != self.method and not all(m in _PAPER_SWAT for m in (method, self.method)):
             changes.setdefault("method_options", {})
+        if changes.get("network", self.network) != self.network:
+            scaling = {k: v for k, v in self.network_options.items() if k in ("mean", "std")}
+            changes.setdefault("network_options", scaling)
         changed = dataclasses.replace(self, **changes)
         kept = {name for name in self.stated if np.array_equal(getattr(self, name), getattr(changed, name))}
         return dataclasses.replace(changed, stated=frozenset(kept))

@@ -7,6 +7,7 @@ from swat_tf.data import Data
 from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdamW
 from swat_tf.presets.recipe import Preset, Steps
 
+_FASHION_MNIST = {"mean": 0.286, "std": 0.353}
 _CIFAR10 = {"mean": (0.491, 0.482, 0.447), "std": (0.2023, 0.1994, 0.2010)}
 _CIFAR100 = {"mean": (0.5071, 0.4867, 0.4408), "std": (0.2675, 0.2565, 0.2761)}
 
@@ -103,12 +104,24 @@ _OURS = [
     ]
 ]
 
-# The two stages that train saved_models/fashion_mnist. The second goes on from the first one's weights.
+# It trains saved_models/fashion_mnist.
+_DEEP = Preset(
+    name="fashion-mnist-deep",
+    data="fashion-mnist",
+    epsilon=0.1,
+    network="deep-cnn",
+    network_options=_FASHION_MNIST,
+    method_options={"weight": 3.0, "attack": Steps(3, 0.55).build(), "weight_perturbation": 0.005},
+    epochs=50,
+    optimizer=WarmCosineAdamW(2e-3),
+)
+
+# Two stages for a cheaper network. The second goes on from the first one's weights.
 _WIDE = Preset(
     name="fashion-mnist-wide",
     data="fashion-mnist",
     epsilon=0.11,
-    network_options={"filters": (32, 64), "units": 256, "mean": 0.286, "std": 0.353},
+    network_options={"filters": (32, 64), "units": 256, **_FASHION_MNIST},
     method_options={"weight_perturbation": 0.01},
     epochs=30,
     optimizer=WarmCosineAdamW(),
@@ -126,7 +139,7 @@ _WIDE_FINISH = _WIDE.replace(
     learning_rate=1.5e-3,
 )
 
-PRESETS = {preset.name: preset for preset in [*_OURS, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
+PRESETS = {preset.name: preset for preset in [*_OURS, _DEEP, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
 NAMES = tuple(PRESETS)
 
 
