@@ -42,7 +42,7 @@ class Ball:
         """The norm of each example's move, in epsilons."""
         scaled = tf.abs(move) * tf.math.reciprocal_no_nan(self.epsilon)
         if self.norm == "linf":
-            return tf.reduce_max(scaled, axis=list(range(1, move.shape.rank)))
+            return tf.reduce_max(scaled, axis=feature_axes(move))
         return tf.sqrt(tf.reshape(example_sum(tf.square(scaled)), [-1]))
 
     def noise(self, seed: tf.Tensor, shared: bool = False) -> tf.Tensor:
@@ -89,15 +89,17 @@ def per_example(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1] + [1] * (like.shape.rank - 1))
 
 
+def feature_axes(x: tf.Tensor) -> list[int]:
+    return list(range(1, x.shape.rank))
+
+
 def example_sum(x: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(x, axis=list(range(1, x.shape.rank)), keepdims=True)
+    return tf.reduce_sum(x, axis=feature_axes(x), keepdims=True)
 
 
 def largest_one(x: tf.Tensor) -> tf.Tensor:
     """Scales each example so that its largest magnitude is 1. Zero stays zero."""
-    return tf.math.divide_no_nan(
-        x, tf.reduce_max(tf.abs(x), axis=list(range(1, x.shape.rank)), keepdims=True)
-    )
+    return tf.math.divide_no_nan(x, tf.reduce_max(tf.abs(x), axis=feature_axes(x), keepdims=True))
 
 
 def unit_length(x: tf.Tensor) -> tf.Tensor:

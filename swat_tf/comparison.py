@@ -15,14 +15,16 @@ from typing import Any
 
 import keras
 
-from swat_tf import graph_memory
+from swat_tf import graph_memory, measuring
 from swat_tf.arguments import whole_number
 from swat_tf.configurable import constructor_arguments
 from swat_tf.data import Split, subsample
 from swat_tf.evaluation import suites
-from swat_tf.experiment import Experiment, as_pair, curve_attacks
+from swat_tf.experiment import Experiment, as_pair
 from swat_tf.formats import documents, fingerprint
-from swat_tf.long_runs import Progress, announce, as_folder, claimed, describe_failure
+from swat_tf.formats.metadata import check_details
+from swat_tf.formats.resume import as_folder
+from swat_tf.long_runs import Progress, announce, claimed, describe_failure
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.comparison import Comparison, Run
@@ -89,6 +91,7 @@ def compare(
         raise ValueError("List what to compare in `methods`.")
     if export_models and directory is None:
         raise ValueError("`export_models` needs a `directory` to write them in.")
+    check_details(details)
     experiment = Experiment(build_classifier, epsilon, **options)
     recipes = {label: _recipe(experiment.preset, method) for label, method in _labelled(methods).items()}
     chosen_seeds, plan = _seeds(seeds, seed or 0), suites.requested(attacks)
@@ -121,7 +124,7 @@ def compare(
         result = Comparison(
             threat=experiment.threat,
             attacks=plan.suite,
-            curve_attacks=suites.requested(curve_attacks(attacks)).suite,
+            curve_attacks=suites.requested(measuring.curve_attacks(attacks)).suite,
             epsilons=grid,
             epochs=experiment.preset.epochs,
             training_examples=len(train[1]),
@@ -189,11 +192,14 @@ class _Runner:
         """The stored run, or a new one. A failure is not stored, so the next call tries again."""
         run, method = Run(method=label, seed=seed, epochs=recipe.epochs), recipe.build_method()
         # Named for what the method is, so that a changed method never gets an old result.
-        name = f"{type(method).__name__}-{fingerprint.of_network(method)[:12]}"
+        name = f"{type(method).__name__}-{fingerprint.of_config(method)[:12]}"
+        name += fingerprint.of_own_code(constructor_arguments(method, Method).values())
         place = self.folder and self.folder / RUNS / name / f"seed-{seed}"
-        stored = None
-        if place and (place / "run.json").exists():
-            stored = Run.from_dict(documents.read(place / "run.json", "comparison run") | {"method": label})
+        # An edited attack is run again, on the model that is already trained.
+        stages = suites.requested(self.attacks).stages
+        record, stored = f"run{fingerprint.of_own_code(stage.attack for stage in stages)}.json", None
+        if place and (place / record).exists():
+            stored = Run.from_dict(documents.read(place / record, "comparison run") | {"method": label})
             if self.export_details is None or (place / "model" / "1").exists():
                 return stored
         try:
@@ -203,14 +209,16 @@ class _Runner:
             if stored:
                 return stored
             scratch = place and place / "attacks"
-            found = self.experiment.measure(model, self.test, self.attacks, self.epsilons, scratch)
+            found = measuring.measure(
+                model, self.test, self.experiment.axis, self.attacks, self.epsilons, scratch
+            )
         except OSError:  # A full disk is no fault of the method's.
             raise
         except Exception as error:
             return dataclasses.replace(run, error=describe_failure(error))
         run = dataclasses.replace(run, training_seconds=seconds, measurement=found)
         if place:
-            documents.write(place / "run.json", "comparison run", dataclasses.asdict(run))
+            documents.write(place / record, "comparison run", dataclasses.asdict(run))
             shutil.rmtree(place / "attacks", ignore_errors=True)
         return run
 

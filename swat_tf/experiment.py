@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import inspect
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -16,23 +14,19 @@ import tensorflow as tf
 
 from swat_tf import presets, stream
 from swat_tf.arguments import positive_number, whole_number
-from swat_tf.attacks import FGSM, Attack
 from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.data import Split
-from swat_tf.evaluation import accuracy_curve, evaluate, suites
 from swat_tf.evaluation.axis import Axis
 from swat_tf.examples import as_labels
 from swat_tf.formats import fingerprint
 from swat_tf.methods import Method
-from swat_tf.results import ResultWarning
 from swat_tf.results.curve import sorted_epsilons
-from swat_tf.results.measurement import Measurement
 from swat_tf.threat import Bounds, Threat
-from swat_tf.training import AdversarialModel, CollapseWarning, workers
+from swat_tf.training import AdversarialModel, workers
 
 
 class Experiment:
-    """Builds, feeds and measures models that differ only in what is under study.
+    """Builds and feeds models that differ only in what is under study.
 
     Args:
         build_classifier: Returns a new Keras classifier. It takes nothing, or Keras Tuner's `hp`.
@@ -72,7 +66,7 @@ class Experiment:
             method=method,
             epochs=None if epochs is None else whole_number("epochs", epochs),
             batch_size=None if batch_size is None else whole_number("batch_size", batch_size),
-            learning_rate=learning_rate and positive_number("learning_rate", learning_rate),
+            learning_rate=None if learning_rate is None else positive_number("learning_rate", learning_rate),
         )
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
@@ -141,7 +135,7 @@ class Experiment:
         }
         return splits, {
             "data": [fingerprint.of_arrays(split) for split in splits],
-            "network": [fingerprint.of_network(first), pretrained],
+            "network": [fingerprint.of_config(first), pretrained],
             "class_names": self.class_names,
             **self.threat.to_dict(),
             **recipe,
@@ -157,74 +151,12 @@ class Experiment:
             )
         chunks = list(source.read(lambda y, n: as_labels(y, n, model.network.num_classes, self.class_names)))
         inputs, labels, _ = chunks[0] if len(chunks) == 1 else stream.Chunk.join(chunks)
-        self.threat.check_inputs(inputs, slack=self.threat.rounding)
+        self.threat.check_inputs(inputs)
         if source.in_memory:
             return inputs, labels
         # A dataset may shuffle itself, and must still be the same data when the work resumes.
         order = np.lexsort((labels, np.array([hashlib.sha256(row.tobytes()).hexdigest() for row in inputs])))
         return inputs[order], labels[order]
-
-    def measure(
-        self,
-        model: AdversarialModel,
-        test: tuple[Any, Any],
-        attacks: suites.Attacks,
-        epsilons: list[float] | None,
-        directory: Path | None = None,
-        **options: Any,
-    ) -> Measurement:
-        """Attacks a trained model at the experiment's budget, whatever it was trained with."""
-        if not isinstance(attacks, str):
-            chosen = [attacks] if isinstance(attacks, Attack) else list(attacks)
-            attacks = chosen if any(attack.name == "fgsm" for attack in chosen) else [FGSM(), *chosen]
-        options |= {"keep_examples": False}
-        result = evaluate(
-            model,
-            *test,
-            epsilon=self.threat.epsilon,
-            attacks=attacks,
-            directory=directory and directory / "evaluation",
-            **options,
-        )
-        found, curve = [*result.warnings, *_collapse(model)], None
-        if epsilons:
-            curve = accuracy_curve(
-                model,
-                *test,
-                epsilons=epsilons,
-                feature_scale=self.axis.feature_scale,
-                attacks=curve_attacks(attacks),
-                directory=directory and directory / "curve",
-                **options,
-            )
-            # What either found counts in both, so that the curve and the table can't disagree.
-            grid = np.array(epsilons)
-            result.robust &= curve.robust[:, grid <= self.axis.unit * (1 + 1e-9)].all(axis=1)
-            curve.robust[:, grid >= self.axis.unit * (1 - 1e-9)] &= result.robust[:, None]
-            found += [w for w in curve.warnings if w.code not in {known.code for known in found}]
-        one_class = np.ptp(result.predictions) == 0 and np.ptp(result.labels) > 0
-        if one_class:
-            found.append(ResultWarning("one-class", "The model gives every example the same class."))
-        return Measurement(
-            clean_accuracy=result.clean_accuracy,
-            fgsm_accuracy=result.accuracy_by_attack.get("fgsm"),
-            robust_accuracy=result.robust_accuracy,
-            auac=curve.auac if curve else None,
-            accuracies=curve.accuracies if curve else None,
-            predicts_one_class=bool(one_class),
-            warnings=found,
-        )
-
-
-def curve_attacks(attacks: suites.Attacks) -> suites.Attacks:
-    return "quick" if isinstance(attacks, str) else attacks
-
-
-def _collapse(model: AdversarialModel) -> list[ResultWarning]:
-    """Asks the guard afresh, since training may have ended in another process."""
-    with warnings.catch_warnings(record=True, action="always", category=CollapseWarning) as caught:
-        model.guard.warn_if_collapsed()
-    return [ResultWarning("collapse", str(warning.message)) for warning in caught or []]
 
 
 def _takes_hp(function: Callable[..., Any]) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import sys
 import textwrap
@@ -24,9 +23,7 @@ def claimed(
     folder: Path, kind: str, identity: dict[str, Any], writes: Sequence[str], user: str, **defaults: Any
 ) -> Iterator[dict[str, Any]]:
     """`resume.open_folder`, but refuses to overwrite others' files, or to let `user` in twice at once."""
-    taken = [name for name in writes if (folder / name).exists()]
-    if taken and not (folder / resume.MANIFEST).exists():
-        raise ValueError(f"{folder} holds other work ({', '.join(taken)}). Give a new folder.")
+    resume.refuse_other_work(folder, [name for name in writes if (folder / name).exists()])
     chosen = resume.open_folder(folder, kind, identity, defaults)
     try:
         lock = filelock.FileLock(folder / f".{user}.lock").acquire(timeout=0)
@@ -44,10 +41,3 @@ def describe_failure(error: Exception) -> str:
 
 def announce(line: object) -> None:
     print(*display.to_text([str(line)]).splitlines(), file=sys.stderr, flush=True)
-
-
-def as_folder(directory: str | os.PathLike[str]) -> Path:
-    folder = Path(directory).expanduser()
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file. Give a folder.")
-    return folder

@@ -91,20 +91,21 @@ class Threat:
         limits = np.abs(np.concatenate([bound.ravel() for bound in self.arrays()[1:]]))
         return 1e-6 * float(limits[np.isfinite(limits)].max(initial=0))
 
-    def check_inputs(self, x: np.ndarray, slack: float = 0.0) -> None:
+    def check_inputs(self, x: np.ndarray) -> None:
         """Refuses examples that an attack would have to clip: that would measure another problem."""
         self.check_shape(x.shape[1:])
         _, lower, upper = self.arrays()
         lowest, highest = x.min(axis=0), x.max(axis=0)
         if not (np.isfinite(lowest).all() and np.isfinite(highest).all()):
             raise ValueError("The inputs hold NaN or infinite values. Fill them in, or drop those examples.")
-        if np.any(lowest < lower - slack) or np.any(highest > upper + slack):
+        if np.any(lowest < lower - self.rounding) or np.any(highest > upper + self.rounding):
             raise ValueError(
                 f"The inputs range from {lowest.min():.9g} to {highest.max():.9g}, outside the bounds "
                 f"{self.bounds}. Rescale them, or pass their true range as `bounds` (None is unbounded) with "
                 "epsilon in the same units."
             )
-        may_be_pixels = x.ndim > 2 or self.bounds == (0, 255)
+        flat_pixels = lowest.size >= 64 and lowest.min() == 0 and highest.max() == 255
+        may_be_pixels = x.ndim > 2 or self.bounds == (0, 255) or flat_pixels
         if may_be_pixels and 100 < highest.max() - lowest.min() < 300 and 0 < np.max(self.epsilon) < 1:
             warnings.warn(
                 "The inputs look like pixels from 0 to 255, and epsilon is less than one level, so any model "

@@ -54,7 +54,7 @@ def certify(
     verdict = None
     if least is not None:
         name = f"Certified accuracy at radius {judged:g}"
-        verdict = gate.judge(result, name, result.accuracy_at(judged), least)
+        verdict = gate.judge([result], name, result.accuracy_at(judged), least)
     measuring.finish(request, opened, result, verdict)
 
 

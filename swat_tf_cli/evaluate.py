@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -93,33 +94,35 @@ def evaluate(
         # The evaluation has been paid for, so it is given before the error.
         result.notes.append("The query budget ran out before the curve or the distortion was measured.")
         cut_short = error
-    accuracy = _left_by_all(result, **further) if result.complete else result.robust_accuracy
-    if accuracy < result.robust_accuracy:
-        result.notes.append(
-            f"The curve or the distortion attack broke more within epsilon, and leaves {accuracy:.1%}."
-        )
-    verdict = (
-        None if least is None else gate.judge(result, "Robust accuracy", accuracy, least, allow_warning or ())
-    )
+    if result.complete:
+        _count_further_mistakes(result, **further)
+    verdict = None
+    if least is not None:
+        judged = [dataclasses.replace(result, complete=False) if cut_short else result, *further.values()]
+        verdict = gate.judge(judged, "Robust accuracy", result.robust_accuracy, least, allow_warning or ())
     measuring.finish(request, opened, result, verdict, further=further, gallery=gallery)
     if cut_short:
         raise cut_short
 
 
-def _left_by_all(
+def _count_further_mistakes(
     result: Evaluation, curve: Curve | None = None, minimal_distortion: Distortion | None = None
-) -> float:
-    """Robust accuracy, counting the mistakes within epsilon that the other measurements came upon."""
+) -> None:
+    """Lowers robust accuracy by the mistakes within epsilon that the other measurements came upon."""
     import numpy as np
 
-    robust, per_feature = result.robust, np.ndim(result.epsilon) > 0
-    if curve:
-        within = np.array(curve.epsilons) <= (1.0 if per_feature else result.epsilon)
-        robust = robust & curve.robust[:, within].all(axis=1)
-    if minimal_distortion and not per_feature:
+    from swat_tf.evaluation.axis import Axis
+
+    before = result.robust.sum()
+    if minimal_distortion and not np.ndim(result.epsilon):
         distances = minimal_distortion.distances[:, 2 if result.norm == "linf" else 1]
-        robust = robust & ~(distances <= result.epsilon)
-    return float(robust.mean())
+        result.robust &= ~(distances <= result.epsilon)
+    if curve:
+        Axis(result.threat).share_mistakes(result, curve)
+    if more := before - result.robust.sum():
+        result.notes.append(
+            f"The curve or the distortion attack broke {more:,} more within epsilon, which count too."
+        )
 
 
 def _threat(record: Metadata, epsilon: Any, norm: str | None, bounds: str | None) -> Threat:

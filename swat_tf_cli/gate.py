@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ class Verdict:
         shell.say("Passed", "bold green", self.reason)
 
 
-def threshold(text: str) -> float:
+def threshold(text: str, option: str = "--fail-under") -> float:
     """A fraction. A bare 1 or 70 is refused, since it may be meant as a percentage or not."""
     is_percentage = text.strip().endswith("%")
     try:
@@ -39,21 +39,23 @@ def threshold(text: str) -> float:
         value = Fraction(-1)
     if not (0 <= value < 1 or (value == 1 and is_percentage)):
         raise ValueError(
-            f"--fail-under takes a fraction below 1, such as 0.7, or a percentage with its sign, such as 70% "
+            f"{option} takes a fraction below 1, such as 0.7, or a percentage with its sign, such as 70% "
             f"or 100%. Received: {text!r}."
         )
     return float(value)
 
 
-def judge(result: Result, name: str, accuracy: float, least: float, allowed: Collection[str] = ()) -> Verdict:
-    """Passes a complete result whose `accuracy` reaches `least`, and that no warning puts in doubt."""
+def judge(
+    results: Sequence[Result], name: str, accuracy: float, least: float, allowed: Collection[str] = ()
+) -> Verdict:
+    """Passes if `accuracy` reaches `least`, all results are complete, and no warning puts any in doubt."""
     from swat_tf.report import advice
 
-    count = result.num_examples
+    count = results[0].num_examples
     figure = f"{name} is {accuracy:.2%} ({round(accuracy * count):,} of {count:,})"
     goal = f"{100 * least:g}%"
-    doubts = [code for code in advice.doubts(result) if code not in allowed]
-    if not result.complete:
+    doubts = sorted({code for result in results for code in advice.doubts(result)} - set(allowed))
+    if not all(result.complete for result in results):
         return Verdict(
             False, least, f"The evaluation is incomplete, so it can't show that {goal} is reached."
         )

@@ -48,6 +48,7 @@ class Request:
     seed: options.Seed = 0
     label_column: options.LabelColumn = None
     ignore_columns: options.IgnoreColumns = None
+    image_shape: options.ImageShape = None
     directory: Annotated[
         Path | None, typer.Option(help="Keep progress in this folder, so that the same command resumes.")
     ] = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import math
+import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
@@ -26,6 +27,9 @@ Bounds = Annotated[
 LabelColumn = Annotated[str | None, typer.Option(help="A CSV's column of labels.")]
 IgnoreColumns = Annotated[
     list[str] | None, typer.Option("--ignore-column", help="A CSV column to leave out.")
+]
+ImageShape = Annotated[
+    str | None, typer.Option(help="Resize images to HEIGHTxWIDTH, such as 64x64. Default: the model's.")
 ]
 MaxExamples = Annotated[
     int | None, typer.Option(min=1, help="Attack only this many test examples: a seeded, stratified sample.")
@@ -66,6 +70,14 @@ def bounds(text: str | None, default: Any) -> Any:
 
 def _bound(text: str) -> float:
     return float(text) if text.strip().lower() in ("inf", "-inf") else numbers(text, "--bounds")[0]
+
+
+def image_shape(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"\d+[x,]\d+([x,]\d)?", text):
+        raise ValueError(f"--image-shape takes a size such as 64x64 or 64x64x1. Received: {text!r}.")
+    return tuple(map(int, re.split("[x,]", text)))
 
 
 def class_names(text: str | None, default: Any) -> Any:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from swat_tf_cli import options, sharing, subject
+from swat_tf_cli import holdout, options, sharing, subject
 
 if TYPE_CHECKING:
     import keras
@@ -25,8 +24,6 @@ DataOrPreset = Annotated[
 ]
 Network = Annotated[str | None, typer.Option(help="small-cnn (for images), mlp (for tables), resnet-20...")]
 TrainExamples = Annotated[int | None, typer.Option(min=1, help="Train on a stratified sample of this size.")]
-
-HELD_OUT = 0.2
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -52,9 +49,7 @@ class Request:
     label_column: options.LabelColumn = None
     ignore_columns: options.IgnoreColumns = None
     train_examples: TrainExamples = None
-    image_shape: Annotated[
-        str | None, typer.Option(help="Resize images to HEIGHTxWIDTH, such as 64x64. Default: the model's.")
-    ] = None
+    image_shape: options.ImageShape = None
     class_names: Annotated[
         str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
     ] = None
@@ -72,6 +67,7 @@ class Setup:
     norm: str
     model_file: Path | None
     label_column: str | None = None
+    held_out: dict[str, Any] | None = None
 
     def build_classifier(self) -> keras.Model:
         return (
@@ -82,7 +78,8 @@ class Setup:
     def details(self) -> dict[str, Any]:
         """What an export must record for `swat-tf evaluate` to read data in the same way."""
         columns = {"feature_names": self.data.feature_names, "label_column": self.label_column}
-        return {name: value for name, value in columns.items() if value and self.data.feature_names}
+        details = {**(columns if self.data.feature_names else {}), "held_out": self.held_out}
+        return {name: value for name, value in details.items() if value}
 
 
 def prepare(
@@ -108,8 +105,7 @@ def prepare(
         raise ValueError("Give --network or --model, not both.")
     budget = None if epsilon is None else options.epsilon(epsilon)
     limits = options.bounds(bounds, default=None)
-    if image_shape is not None and not re.fullmatch(r"\d+[x,]\d+([x,]\d)?", image_shape):
-        raise ValueError(f"--image-shape takes a size such as 64x64 or 64x64x1. Received: {image_shape!r}.")
+    shape: Any = options.image_shape(image_shape)
 
     import swat_tf
     from swat_tf.examples import as_labels
@@ -119,9 +115,7 @@ def prepare(
     Threat(budget or 0.0, norm or "linf", limits)
     recipe = swat_tf.presets.get(preset) if preset else None
     saved = _open_model(model_file) if model_file else None
-    shape: Any = saved and subject.image_shape(saved.input_shape)
-    if image_shape is not None:
-        shape = tuple(map(int, re.split("[x,]", image_shape)))
+    shape = shape or (saved and subject.image_shape(saved.input_shape))
     recorded = saved.metadata if saved else Metadata()
     norm = norm or (recorded.threat.norm if recorded.threat else "linf")
     if bounds is None and recorded.threat:
@@ -142,9 +136,8 @@ def prepare(
         epsilon=budget, network=network, **changes
     )
     recipe.build_method()
-    train, test = (
-        (loaded.train, loaded.test) if loaded.test else swat_tf.data.hold_out(loaded.train, HELD_OUT)
-    )
+    held_out = None if loaded.test else holdout.describe(loaded.train)
+    train, test = (loaded.train, loaded.test) if loaded.test else holdout.divide(loaded.train)
     loaded = dataclasses.replace(
         loaded,
         train=swat_tf.data.subsample(train, train_examples),
@@ -153,9 +146,9 @@ def prepare(
     )
     # A fault in the test part would otherwise come to light only after training.
     threat = Threat(recipe.epsilon, norm, loaded.bounds)
-    threat.check_inputs(test[0], slack=threat.rounding)
+    threat.check_inputs(test[0])
     as_labels(test[1], len(test[0]), loaded.num_classes)
-    return Setup(loaded, recipe, norm, model_file, label_column)
+    return Setup(loaded, recipe, norm, model_file, label_column, held_out)
 
 
 def _open_model(path: Path) -> LiveClassifier:

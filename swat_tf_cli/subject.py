@@ -6,7 +6,7 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from swat_tf_cli import options, shell
+from swat_tf_cli import holdout, options, shell
 
 if TYPE_CHECKING:
     from swat_tf.classifiers import Classifier
@@ -85,7 +85,7 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
         test_only=True,
         class_names=names,
         pixel_range=pixel_range,
-        image_shape=image_shape(classifier.input_shape),
+        image_shape=options.image_shape(request.image_shape) or image_shape(classifier.input_shape),
         label_column=request.label_column or record.details.get("label_column"),
         feature_columns=record.details.get("feature_names"),
         ignore_columns=request.ignore_columns or (),
@@ -96,7 +96,11 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
         _check_class_order(data.class_names, classifier.num_classes)
         if not data.public:
             notes.append("The model records no class order, so the data's is assumed: alphabetical for text.")
-    if data.test is None:
+    held_out = record.details.get("held_out")
+    if data.test is None and held_out and held_out == holdout.describe(data.evaluation):
+        data = dataclasses.replace(data, test=holdout.divide(data.evaluation)[1])
+        notes.append("The model was trained on this data, so only the examples held out then were used.")
+    elif data.test is None:
         notes.append(
             "All of the data was used, as it has no test part. Training examples would flatter the model."
         )

@@ -21,9 +21,7 @@ def train(
     weight: Annotated[
         float | None, typer.Option(help="The weight, lambda, of the method's extra term.")
     ] = None,
-    attacks: Annotated[
-        str, typer.Option(help="The suite that tests the export: quick or standard.")
-    ] = "quick",
+    attacks: options.Suite = "quick",
     max_examples: options.MaxExamples = 2000,
     gradients: options.Gradients = False,
     seed: options.Seed = 0,
@@ -36,17 +34,16 @@ def train(
 
     import swat_tf
     from swat_tf.configurable import constructor_arguments
-    from swat_tf.evaluation import suites
+    from swat_tf.formats import atomic, exports
     from swat_tf.training import workers
 
-    suites.requested(attacks)
     job = setup.prepare(**vars(request), method=method)
     recipe = job.preset
     if weight is not None:
         if "weight" not in constructor_arguments(recipe.build_method(), swat_tf.methods.Method):
             raise ValueError(f"The method {recipe.method} has no --weight.")
         recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
-    if (output / "saved_model.pb").exists():
+    if exports.is_saved_model(output):
         raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
     checkpoints = output / _folder_name(request, method, weight, seed)
 
@@ -57,10 +54,13 @@ def train(
     with shell.progress_bar() as progress:
         reporter = _reporter(progress, recipe.epochs, -(-len(job.data.train[1]) // recipe.batch_size))
         history = recipe.fit(model, *job.data.train, verbose=0, callbacks=[reporter], directory=checkpoints)
-        path = swat_tf.export(model, output, gradients=gradients, details=job.details)
         if not workers.is_chief(strategy):
             return
-        shutil.rmtree(checkpoints)
+        # If the attack is interrupted, the next run finds its export by this note.
+        note = checkpoints / ("version-with-gradients" if gradients else "version")
+        if not (note.exists() and exports.is_saved_model(path := output / note.read_text("utf-8"))):
+            path = swat_tf.export(model, output, gradients=gradients, details=job.details)
+            atomic.write_bytes(note, path.name.encode())
         shell.messages.print(f"Exported to {path}")
         result = swat_tf.evaluate(
             path,
@@ -72,6 +72,7 @@ def train(
             seed=seed,
             progress=progress,
         )
+    shutil.rmtree(checkpoints)
     if json:
         shell.print_json({"path": str(path), **result.to_dict(), "history": history.history})
     else:
@@ -80,6 +81,7 @@ def train(
 
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
     """Named for the settings, so that the same command finds its checkpoints and another doesn't."""
+    # Stored folders go by this name, so the order is fixed, and these two count only when given.
     given = [(k, v) for k, v in vars(request).items() if v or k not in ("image_shape", "class_names")]
     settings = dict([*given[:3], ("method", method), ("weight", weight), *given[3:], ("seed", seed)])
     model = request.model_file.read_bytes() if request.model_file else b""

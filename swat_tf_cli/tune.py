@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from swat_tf_cli import experiments, options, setup, shell
+from swat_tf_cli import experiments, gate, options, setup, shell
 
 if TYPE_CHECKING:
     from swat_tf.results import Evaluation
@@ -48,7 +48,7 @@ def tune(
 ) -> None:
     """Search lambda, training epsilon and learning rate, and export the winner. Run it again to go on."""
     space = dict(map(_range, ranges or []))
-    floor = None if min_clean_accuracy is None else _fraction(min_clean_accuracy)
+    floor = None if min_clean_accuracy is None else gate.threshold(min_clean_accuracy, "--min-clean-accuracy")
     if save_held_out and (
         save_held_out.suffix != ".npz" or save_held_out.resolve() == Path(request.data or "").resolve()
     ):
@@ -107,11 +107,6 @@ def _range(text: str) -> tuple[str, Any]:
     return name.strip().replace("-", "_"), values[0] if len(values) == 1 else values
 
 
-def _fraction(text: str) -> float:
-    value, *_ = options.numbers(text.removesuffix("%"), "--min-clean-accuracy")
-    return value / 100 if text.endswith("%") else value
-
-
 def _on_test_set(search: Search, test: Any, **settings: Any) -> dict[str, Evaluation]:
     import swat_tf
 
@@ -136,9 +131,9 @@ def _print(search: Search, tests: dict[str, Evaluation], json: bool) -> None:
         rows = [
             (
                 name,
-                f"{r.clean_accuracy:.1%}",
-                f"{r.robust_accuracy:.1%}",
-                "{:.1%} to {:.1%}".format(*r.robust_interval),
+                display.percent(r.clean_accuracy),
+                display.percent(r.robust_accuracy),
+                " to ".join(map(display.percent, r.robust_interval)),
             )
             for name, r in tests.items()
         ]

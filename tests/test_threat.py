@@ -28,3 +28,9 @@ def test_confine_is_exact_in_spite_of_float32(norm, width, fraction, seed):
 def test_confine_leaves_allowed_inputs_alone(norm):
     x, candidates = np.float32([[0.5, 0.25]]), np.float32([[0.55, 0.25]])
     assert np.array_equal(Threat([0.1, 0.0], norm).confine(x, candidates), candidates)
+
+
+def test_a_table_of_pixels_gets_the_warning_about_units():
+    x = np.random.default_rng(0).integers(256, size=(50, 784)).astype("float32")
+    with pytest.warns(UserWarning, match="pass 8, not 8/255"):
+        Threat(8 / 255, bounds=None).check_inputs(x)

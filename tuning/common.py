@@ -18,6 +18,8 @@ def run(preset, build_classifier, description):
     arguments = parser.parse_args()
 
     data = swat_tf.data.load(arguments.data)
+    if data.train is None or data.test is None:
+        parser.error("--data needs a training part and a test part.")
     search = swat_tf.tune(
         lambda hp: build_classifier(hp, data),
         *data.train,

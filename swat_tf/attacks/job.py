@@ -15,6 +15,7 @@ from swat_tf.attacks.graphs import Graphs
 from swat_tf.attacks.journal import Arrays, Journal
 from swat_tf.attacks.task import Task
 from swat_tf.ball import Ball
+from swat_tf.formats import fingerprint
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ class Job:
                 Task(logits_of, ball, labels, seed, stop_early=stop_early, gradient_samples=samples)
             )
 
-        mode = (attack.describe(), norm, stop_early, samples)
+        mode = (attack.describe() + fingerprint.of_own_code([attack]), norm, stop_early, samples)
         # A user's attack may depend on more than its settings, so its graph lasts for this job only.
         owner = None if type(attack).__module__.startswith("swat_tf.") else (id(attack), self._token)
         shared = (np.array([self.seed, stream_number], "int32"), *threat.arrays())

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from swat_tf.attacks.base import Attack
 from swat_tf.attacks.task import Task
-from swat_tf.ball import Ball
+from swat_tf.ball import Ball, feature_axes
 
 
 class MinimalAttack(Attack):
@@ -34,5 +34,5 @@ class MinimalAttack(Attack):
 def input_scale(ball: Ball) -> tf.Tensor:
     """The unit of an attack's settings, per example: the width of the bounds, else the largest input."""
     width = tf.reduce_max(ball.upper - ball.lower)
-    largest = tf.reduce_max(tf.abs(ball.center), axis=list(range(1, ball.center.shape.rank)), keepdims=True)
+    largest = tf.reduce_max(tf.abs(ball.center), axis=feature_axes(ball.center), keepdims=True)
     return tf.where(tf.math.is_finite(width), width, tf.where(largest > 0, largest, 1.0))

@@ -42,6 +42,7 @@ def open_job(
     """Opens the model, and refuses bad input before any long work. `settings` must match to resume."""
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     max_examples = None if max_examples is None else whole_number("max_examples", max_examples)
+    directory = None if directory is None else resume.as_folder(directory)
     classifier = classifiers.load(model, **options)
     threat = classifier.metadata.threat_at(epsilon, norm, bounds)
     names = classifier.metadata.class_names if class_names is None else tuple(map(str, class_names))
@@ -50,7 +51,7 @@ def open_job(
     shape = source.example_shape
 
     def checked(chunk: stream.Chunk) -> stream.Chunk:
-        threat.check_inputs(chunk.x, slack=threat.rounding)
+        threat.check_inputs(chunk.x)
         if classifier.takes_float64:
             threat.check_resolution(chunk.x)
         _, lower, upper = threat.arrays()

@@ -15,7 +15,7 @@ from swat_tf.attacks import objectives, patience
 from swat_tf.attacks.base import Attack
 from swat_tf.attacks.search import Best, State, Visit, best_of_runs, choose, search
 from swat_tf.attacks.task import Task
-from swat_tf.ball import Ball, example_sum, unit_length
+from swat_tf.ball import Ball, example_sum, feature_axes, unit_length
 
 _FIRST_AREA = 0.8
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -118,7 +118,7 @@ def _flip(ball: Ball, x: tf.Tensor, windows: _Windows, number: tf.Tensor) -> tf.
     """Sends a window to a corner of the ball: the drawn one, or its opposite if it is there already."""
     push = 2 * ball.epsilon * windows.as_example(windows.place(number)[2] * tf.gather(windows.signs, number))
     drawn = ball.project(x + push)
-    unchanged = tf.reduce_all(drawn == x, axis=list(range(1, x.shape.rank)))
+    unchanged = tf.reduce_all(drawn == x, axis=feature_axes(x))
     return choose(unchanged, ball.project(x - push), drawn)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.ball import feature_axes
 from swat_tf.classifiers import graphs
 from swat_tf.classifiers.base import Classifier, in_batches
 from swat_tf.classifiers.logits import exact_logits
@@ -39,7 +40,7 @@ class LocalClassifier(Classifier):
             largest = tf.reduce_max(tf.abs(weights), axis=1, keepdims=True)
             unit = tf.math.divide_no_nan(weights, largest)
             fine, safe = (tape.gradient(logits, x, unit * scale) / scale for scale in (4096.0, 0.25))
-            finite = tf.reduce_all(tf.math.is_finite(fine), list(range(1, x.shape.rank)), keepdims=True)
+            finite = tf.reduce_all(tf.math.is_finite(fine), feature_axes(x), keepdims=True)
             return tf.where(finite, fine, safe) * tf.reshape(largest, tf.shape(finite))
 
         return logits, backward

@@ -56,12 +56,17 @@ def accuracy_curve(
         raise ValueError(f"`protocol` must be 'worst-case' or 'poster'. Received: {protocol!r}.")
     default: suites.Attacks = "quick" if protocol == "worst-case" else [PGD(10, step_size=0.25)]
     plan = suites.requested(default if attacks is None else attacks)
-    scale = np.asarray(Threat(feature_scale, bounds=None).epsilon)
+    per_feature = Threat(feature_scale, bounds=None)
+    per_feature.check_columns(x)
+    scale = np.asarray(per_feature.epsilon)
     settings = {"attacks": suites.describe(plan), "epsilons": grid, "protocol": protocol}
     columns, examiner = Columns(), None
     with open_job("curve", model, x, y, grid[-1] * scale, norm, bounds, settings, **options) as job:
         threats = [Threat(epsilon * scale, job.threat.norm, job.threat.bounds) for epsilon in grid]
         for chunk in job.chunks():
+            if job.classifier.takes_float64:
+                for threat in threats:
+                    threat.check_resolution(chunk.x)
             examiner = examiner or Examiner(job, plan, chunk, gradient_samples)
             logits = job.logits(chunk.x)
             correct = is_correct(logits, chunk.labels)
@@ -100,13 +105,8 @@ class _Sweep:
     def __init__(
         self, examiner: Examiner, chunk: Chunk, logits: np.ndarray, threats: list[Threat], keep: bool
     ) -> None:
-        self.examiner, self.chunk, self.logits, self.threats, self.keep = (
-            examiner,
-            chunk,
-            logits,
-            threats,
-            keep,
-        )
+        self.examiner, self.chunk, self.logits = examiner, chunk, logits
+        self.threats, self.keep = threats, keep
         self.blind = has_no_gradient(examiner.job, chunk)
         self.mistakes = chunk.x.copy()
 

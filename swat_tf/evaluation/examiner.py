@@ -12,7 +12,7 @@ import tensorflow as tf
 from swat_tf.arguments import whole_number
 from swat_tf.attacks import FGSM, Task, objectives
 from swat_tf.attacks.job import Job
-from swat_tf.ball import Ball
+from swat_tf.ball import Ball, feature_axes
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.evaluation import masking, suites
 from swat_tf.stream import Chunk
@@ -171,7 +171,7 @@ def has_no_gradient(job: Job, chunk: Chunk) -> np.ndarray:
 
     def is_flat(x: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor]:
         task = Task(logits_of, Ball(x, "linf", 0.0, -np.inf, np.inf), labels, tf.zeros([2], tf.int32))
-        return (tf.reduce_all(task.gradient(x)[1] == 0, axis=list(range(1, x.shape.rank))),)
+        return (tf.reduce_all(task.gradient(x)[1] == 0, axis=feature_axes(x)),)
 
     return job.in_batches(
         "flat", lambda *batch: job.graphs.run("flat", is_flat, batch), chunk.x, chunk.labels

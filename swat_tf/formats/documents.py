@@ -49,6 +49,6 @@ def write(path: str | os.PathLike[str], kind: str, contents: dict[str, Any]) -> 
 
 def read(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
     try:
-        return loads(Path(path).read_bytes(), kind)
+        return loads(Path(path).expanduser().read_bytes(), kind)
     except ValueError as error:
         raise ValueError(f"Can't read {path}: {error}") from None

@@ -22,10 +22,16 @@ def of_arrays(arrays: Iterable[Any]) -> str:
     return digest.hexdigest()[:32]
 
 
-def of_network(model: Any) -> str:
-    """A digest of a Keras model's layers, wiring, settings and weights' shapes, whatever their names."""
+def of_config(model: Any) -> str:
+    """A digest of the settings, wiring and weights' shapes of a Keras object, whatever its parts' names."""
     shapes = [tuple(weight.shape) for weight in getattr(model, "weights", [])]  # An optimizer has none.
     return hashlib.sha256(repr((_without_names(model), shapes)).encode()).hexdigest()[:32]
+
+
+def of_own_code(objects: Iterable[Any]) -> str:
+    """A suffix for a name, which changes with the classes that a user wrote. Empty if there are none."""
+    code = [own for each in objects if hasattr(each, "get_config") and (own := _own_code(type(each)))]
+    return f"-{hashlib.sha256(repr(code).encode()).hexdigest()[:12]}" if code else ""
 
 
 def _without_names(value: Any) -> Any:

@@ -20,7 +20,8 @@ _PYTHON_TYPES: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}
 def without_garbage_collection() -> Iterator[None]:
     """Images parse into a list per pixel, and collecting while those live takes most of the time."""
     was_on = gc.isenabled()
-    gc.disable()
+    if was_on:  # Else another thread may be about to turn it back on.
+        gc.disable()
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 from typing import Any
 
+from swat_tf.formats import documents
 from swat_tf.threat import Threat
 
 
@@ -39,3 +40,10 @@ class Metadata:
     def from_dict(cls, stored: dict[str, Any]) -> Metadata:
         threat, names = stored["threat"], stored["class_names"]
         return cls(threat and Threat(**threat), names and tuple(names), stored["details"])
+
+
+def check_details(details: dict[str, Any] | None) -> None:
+    try:
+        documents.dumps(details)
+    except TypeError as error:
+        raise ValueError(f"`details` must be fit for JSON: {error}") from None

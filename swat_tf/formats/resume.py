@@ -11,6 +11,19 @@ from swat_tf.formats import documents
 MANIFEST = "swat_tf_run.json"
 
 
+def as_folder(directory: str | os.PathLike[str]) -> Path:
+    folder = Path(directory).expanduser()
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file. Give a folder.")
+    return folder
+
+
+def refuse_other_work(folder: Path, taken: list[str]) -> None:
+    """`taken` names what is in the folder that the work would overwrite."""
+    if taken and not (folder / MANIFEST).exists():
+        raise ValueError(f"{folder} holds other work ({', '.join(taken)}). Give a new folder.")
+
+
 def open_folder(
     folder: str | os.PathLike[str],
     kind: str,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import keras
 import tensorflow as tf
 
+from swat_tf.arguments import positive_number
 from swat_tf.attacks import Attack
 from swat_tf.configurable import constructor_arguments
 from swat_tf.methods.batch import Batch, Shard
@@ -89,6 +90,6 @@ class Method(keras.layers.Layer):
 
 
 def not_negative(name: str, value: float) -> float:
-    if not value >= 0:
-        raise ValueError(f"`{name}` must not be negative. Received: {value!r}.")
+    """The value as given: a resume folder tells 2 from 2.0."""
+    positive_number(name, value, or_zero=True)
     return value

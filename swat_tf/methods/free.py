@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from swat_tf.arguments import whole_number
 from swat_tf.methods.base import Method, Updates
 from swat_tf.methods.batch import Batch, Shard
 
@@ -30,10 +31,8 @@ class Free(Method):
 
     def __init__(self, replays: int = 8, memory: int = 128, **options: Any) -> None:
         super().__init__(**options)
-        if min(replays, memory) < 1:
-            raise ValueError(f"`replays` and `memory` must be at least 1. Received: {replays} and {memory}.")
-        self.replays = replays
-        self.memory = memory
+        self.replays = whole_number("replays", replays)
+        self.memory = whole_number("memory", memory)
 
     def build_state(self, example_shape: tuple[int, ...], num_classes: int, feature_sizes: list[int]) -> None:
         self.perturbations = self.add_state("perturbations", (self.memory, *example_shape))

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from swat_tf.arguments import whole_number
 from swat_tf.attacks.objectives import is_correct
 from swat_tf.ball import per_example
 from swat_tf.methods.batch import Shard
@@ -25,9 +26,7 @@ class SSAT(Fast):
 
     def __init__(self, checkpoints: int = 3, **options: Any) -> None:
         super().__init__(**options)
-        if checkpoints < 1:
-            raise ValueError(f"`checkpoints` must be at least 1. Received: {checkpoints}.")
-        self.checkpoints = checkpoints
+        self.checkpoints = whole_number("checkpoints", checkpoints)
 
     def perturb(self, shard: Shard) -> tf.Tensor:
         task, clean = shard.task, shard.task.ball.center

@@ -8,7 +8,7 @@ from typing import Any
 
 from swat_tf import extras
 from swat_tf.results import interval
-from swat_tf.results.display import printable
+from swat_tf.results.display import percent, printable
 
 
 def check_installed() -> None:
@@ -19,16 +19,9 @@ def check_installed() -> None:
 
 
 def render(template: str, **context: Any) -> str:
-    """One page. `base.html` takes `title`, and optionally `facts`: labels and values for under the title."""
+    """One page. `base.html` takes `title`, and `facts`: labels and values for under the title."""
     check_installed()
-    return _environment().get_template(template).render({"facts": {}, **context})
-
-
-def percent(fraction: float) -> str:
-    """To one decimal, but never rounded up to 100%. NaN is a dash."""
-    if fraction != fraction:
-        return "—"
-    return f"{min(fraction, 0.999) if fraction < 1 else fraction:.1%}"
+    return _environment().get_template(template).render(context)
 
 
 def number(value: float) -> str:
@@ -48,7 +41,7 @@ def _environment() -> Any:
         finalize=lambda v: printable(v) if isinstance(v, str) and not hasattr(v, "__html__") else v,
     )
     environment.filters.update(
-        percent=percent,
+        percent=functools.partial(percent, missing="—"),
         number=number,
         thousands="{:,}".format,
         interval=lambda accuracy, count: " to ".join(map(percent, interval(accuracy, count))),

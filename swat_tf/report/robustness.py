@@ -27,7 +27,7 @@ def write(path: str | os.PathLike[str], *results: Result, **options: Any) -> Pat
         swat_tf.report.write("report.html", swat_tf.evaluate(model, x, y, epsilon=0.1), title="Fashion")
     """
     atomic.write_bytes(path, render(*results, **options).encode())
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def render(

@@ -126,4 +126,6 @@ class Result(display.Displayed):
         raise NotImplementedError
 
     def _accuracy_cells(self, accuracy: float) -> tuple[str, str]:
-        return f"{accuracy:.1%}", "{:.1%} to {:.1%}".format(*interval(accuracy, self.num_examples))
+        return display.percent(accuracy), " to ".join(
+            map(display.percent, interval(accuracy, self.num_examples))
+        )

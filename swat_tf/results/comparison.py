@@ -11,7 +11,8 @@ import numpy as np
 
 from swat_tf.formats import documents
 from swat_tf.results import display
-from swat_tf.results.measurement import FIGURES, Measurement, columns, percent
+from swat_tf.results.display import percent
+from swat_tf.results.measurement import FIGURES, Measurement, columns
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Run:
         found = self.measurement
         if found is None:
             return f"{self.method}, seed {self.seed}, failed. {self.error}"
-        figures = f"clean {found.clean_accuracy:.1%}, robust {found.robust_accuracy:.1%}"
+        figures = f"clean {percent(found.clean_accuracy)}, robust {percent(found.robust_accuracy)}"
         return f"{self.method}, seed {self.seed}: {figures}"
 
 

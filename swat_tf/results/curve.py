@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from swat_tf.results.base import BOOLEANS, NOT_SAVED, Result, interval
-from swat_tf.results.display import Block, Table
+from swat_tf.results.display import Block, Table, percent
 
 
 def sorted_epsilons(epsilons: ArrayLike) -> list[float]:
@@ -79,7 +79,8 @@ class Curve(Result):
     def _blocks(self) -> list[Block]:
         points = zip(self.epsilons, self.accuracies, strict=True)
         return [
-            f"AUAC {self.auac:.1%} up to epsilon {self.epsilons[-1]:.4g}, on {self.num_examples:,} examples",
+            f"AUAC {percent(self.auac)} up to epsilon {self.epsilons[-1]:.4g}, "
+            f"on {self.num_examples:,} examples",
             f"{self.threat.norm_name}, {self.threat.describe_bounds()}; "
             f"{self.suite} attacks, {self.protocol} protocol",
             Table(

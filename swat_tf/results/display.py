@@ -35,6 +35,13 @@ class Displayed:
         return to_text(self.blocks())
 
 
+def percent(fraction: float | None, missing: str = "") -> str:
+    """To one decimal, but never rounded up to 100%."""
+    if fraction is None or fraction != fraction:
+        return missing
+    return f"{min(fraction, 0.999) if fraction < 1 else fraction:.1%}"
+
+
 def printable(text: str) -> str:
     """Spells out control characters, which could hide or reorder text, and which SVG forbids."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

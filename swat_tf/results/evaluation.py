@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from swat_tf.results.base import BOOLEANS, INTEGERS, NOT_SAVED, Result, interval
-from swat_tf.results.display import Block, Table
+from swat_tf.results.display import Block, Table, percent
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -96,7 +96,7 @@ class Evaluation(Result):
             classes = sorted(classes, key=lambda item: item[1]["robust"])[:_MOST_CLASSES_SHOWN]
             heading = "Weakest classes"
         return [
-            f"{claim} {self.robust_accuracy:.1%} on {self.num_examples:,} examples",
+            f"{claim} {percent(self.robust_accuracy)} on {self.num_examples:,} examples",
             f"{self.threat}; {self.suite} attacks",
             Table(
                 ("", "Accuracy", "95% interval"),
@@ -105,7 +105,7 @@ class Evaluation(Result):
             Table(
                 (heading, "Examples", "Clean", "Robust"),
                 [
-                    (name, f"{c['examples']:,}", f"{c['clean']:.1%}", f"{c['robust']:.1%}")
+                    (name, f"{c['examples']:,}", percent(c["clean"]), percent(c["robust"]))
                     for name, c in classes
                 ],
             ),

@@ -17,7 +17,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     kinds: dict[str, Any] = {search.KIND: search.SearchResult, comparison.KIND: comparison.Comparison}
     kinds |= {cls.kind: cls for cls in Result.__subclasses__()}
     try:
-        kind = kinds[orjson.loads(Path(path).read_bytes())["format"]]
+        kind = kinds[orjson.loads(Path(path).expanduser().read_bytes())["format"]]
     except (orjson.JSONDecodeError, KeyError, TypeError):
         raise ValueError(f"{path} is not a swat-tf result.") from None
     return kind.load(path)

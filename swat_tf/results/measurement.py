@@ -47,10 +47,6 @@ def columns(measurement: Measurement | None) -> dict[str, Any]:
     }
 
 
-def percent(value: float | None) -> str:
-    return "" if value is None or value != value else f"{value:.1%}"
-
-
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Writes atomically, with an apostrophe before any text that a spreadsheet would run as a formula."""
 

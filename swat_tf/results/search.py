@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 from swat_tf.formats import documents
 from swat_tf.results import display
 from swat_tf.results.base import interval
-from swat_tf.results.measurement import Measurement, columns, percent
+from swat_tf.results.display import percent
+from swat_tf.results.measurement import Measurement, columns
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Trial:
     def __str__(self) -> str:
         if self.measurement is None:
             return f"Trial {self.number} failed ({self.settings}): {self.reason}"
-        figures = f"clean {self.measurement.clean_accuracy:.1%}, score {percent(self.score)}"
+        figures = f"clean {percent(self.measurement.clean_accuracy)}, score {percent(self.score)}"
         status = "" if self.status == COMPLETED else f", {self.status}"
         return f"Trial {self.number}: {figures}{status} ({self.settings})"
 
@@ -220,8 +221,9 @@ class SearchResult(display.Displayed):
         if (best := self.best_trial) and best.measurement:
             low, high = interval(best.measurement.robust_accuracy, self.num_examples)
             remarks.append(
-                f"Note: the winner's robust accuracy has a 95% interval of {low:.1%} to {high:.1%}. The best "
-                "of many trials is also the luckiest, so quote its figures on a test set."
+                f"Note: the winner's robust accuracy has a 95% interval of {percent(low)} to "
+                f"{percent(high)}. The best of many trials is also the luckiest, so quote its figures on a "
+                "test set."
             )
             remarks += [f"Warning {warning}" for warning in best.measurement.warnings]
         return remarks

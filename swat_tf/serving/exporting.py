@@ -14,7 +14,7 @@ import tensorflow as tf
 from swat_tf import classifiers
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.formats import atomic, documents, exports
-from swat_tf.formats.metadata import Metadata
+from swat_tf.formats.metadata import Metadata, check_details
 from swat_tf.training import workers
 
 # The length at which to try an axis that the model leaves open. Pretrained backbones need about this much.
@@ -51,6 +51,7 @@ def export(
     folder = Path(folder).expanduser()
     if exports.is_saved_model(folder):
         raise ValueError(f"{folder} is itself a SavedModel. Give the folder that holds the versions.")
+    check_details(details)
     classifier = classifiers.load(model, **options)
     if not isinstance(classifier, LocalClassifier):
         raise ValueError("A served model can't be exported: its weights are on the server.")
@@ -118,10 +119,7 @@ def _document(
         "gradients": gradients,
         "fingerprint": classifier.fingerprint(),
     }
-    try:
-        return documents.dumps(documents.stamp(exports.KIND, contents))
-    except TypeError as error:
-        raise ValueError(f"`details` must be fit for JSON: {error}") from None
+    return documents.dumps(documents.stamp(exports.KIND, contents))
 
 
 def _archive(

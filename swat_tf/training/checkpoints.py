@@ -19,12 +19,12 @@ class Checkpoints(keras.callbacks.Callback):
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         super().__init__()
-        self._directory = Path(directory)
+        self._directory = resume.as_folder(directory)
 
     def restore(self, model: Any, data: Any, settings: dict[str, Any]) -> int:
         """Loads the folder's latest state into `model`, and returns the number of finished epochs."""
         identity = {
-            "network": fingerprint.of_network(model.classifier),
+            "network": fingerprint.of_config(model.classifier),
             **model.identity,
             "threat": model.threat.to_dict(),
             "seed": model.seed,
@@ -32,6 +32,7 @@ class Checkpoints(keras.callbacks.Callback):
             **settings,
         }
         if workers.is_chief(model.distribute_strategy) or (self._directory / resume.MANIFEST).exists():
+            resume.refuse_other_work(self._directory, [path.name for path in self._saved().values()])
             resume.open_folder(self._directory, "training run", identity)
         saved = self._saved()
         if saved:
@@ -42,10 +43,10 @@ class Checkpoints(keras.callbacks.Callback):
         return {int(path.name.split(".")[1]): path for path in self._directory.glob("epoch.*.weights.h5")}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        older = self._saved()
+        older = [path for number, path in self._saved().items() if number != epoch + 1]
         self.model.save_weights(self._directory / f"epoch.{epoch + 1}.weights.h5")
         if workers.is_chief(self.model.distribute_strategy):
-            for path in older.values():
+            for path in older:
                 path.unlink()
 
 

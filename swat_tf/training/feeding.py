@@ -20,7 +20,7 @@ class Arrays(NamedTuple):
     y: np.ndarray
     weight: np.ndarray | None
 
-    def rows(self, part: slice) -> Arrays:
+    def rows(self, part: slice | np.ndarray) -> Arrays:
         return Arrays(self.x[part], self.y[part], None if self.weight is None else self.weight[part])
 
 

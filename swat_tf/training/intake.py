@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.data import hold_out
 from swat_tf.examples import as_inputs, as_labels, dense
 from swat_tf.stream import is_endless
 from swat_tf.training.feeding import Arrays, shared_by_example
@@ -35,7 +36,7 @@ def checked(model: AdversarialModel, x: Any, y: Any, weight: Any, steps: int | N
 def with_validation(
     model: AdversarialModel, train: Any, data: Any, split: float, steps: int | None
 ) -> tuple[Any, Any]:
-    """The training and the validation data. A split holds out the last examples, as Keras does."""
+    """The training and the validation data."""
     if data is not None:
         x, y, weight = keras.utils.unpack_x_y_sample_weight((data,) if _is_stream(data) else data)
         return train, checked(model, x, y, weight, steps)
@@ -43,10 +44,19 @@ def with_validation(
         return train, None
     if not isinstance(train, Arrays):
         raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
-    kept = int(len(train.x) * (1 - split))
-    if not 0 < kept < len(train.x):
-        raise ValueError(f"A `validation_split` of {split} leaves one side of {len(train.x)} examples empty.")
-    return train.rows(slice(kept)), train.rows(slice(kept, None))
+    return _divided(train, split, as_labels(train.y, len(train.y), model.network.num_classes))
+
+
+def _divided(arrays: Arrays, split: float, labels: np.ndarray) -> tuple[Arrays, Arrays]:
+    """Holds out the last examples, as Keras does, unless they come class by class, as image folders do."""
+    count = len(labels)
+    kept = int(count * (1 - split))
+    if not 0 < kept < count:
+        raise ValueError(f"A `validation_split` of {split} leaves one side of {count} examples empty.")
+    if np.count_nonzero(np.diff(labels)) >= len(np.unique(labels)):
+        return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
+    (rest, _), (held, _) = hold_out((np.arange(count), labels), 1 - kept / count)
+    return arrays.rows(rest), arrays.rows(held)
 
 
 def _checked_arrays(model: AdversarialModel, x: Any, y: Any, weight: Any) -> Arrays:
@@ -55,7 +65,7 @@ def _checked_arrays(model: AdversarialModel, x: Any, y: Any, weight: Any) -> Arr
     x = as_inputs(x)
     model.build((None, *x.shape[1:]))
     model.network.inspect(x.shape[1:])
-    model.threat.check_inputs(x, slack=model.threat.rounding)
+    model.threat.check_inputs(x)
     labels = as_labels(y, len(x), model.network.num_classes, model.class_names)
     y = np.asarray(dense(y))
     y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")

@@ -80,7 +80,7 @@ class AdversarialModel(PortableModel):
         self.method: methods.Method = method if is_free else methods.get(method)  # type: ignore[assignment]
         self.method.in_use = True
         # Taken before training changes them: what a folder must share with this run to resume it.
-        self.identity: dict[str, str | None] = {"method": fingerprint.of_network(self.method)}
+        self.identity: dict[str, str | None] = {"method": fingerprint.of_config(self.method)}
         self.seed = seed
         self.class_names = None if class_names is None else tuple(str(name) for name in class_names)
         self.validation_attack = validation_attack or PGD(steps=10, step_size=0.25)
@@ -141,11 +141,8 @@ class AdversarialModel(PortableModel):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.loss = loss
             super().compile(optimizer, loss, *args, **options)
-        self.identity["optimizer"] = fingerprint.of_network(optimizer)
-        self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_network(loss)
-
-    def get_compile_config(self) -> Any:
-        return super().get_compile_config()
+        self.identity["optimizer"] = fingerprint.of_config(optimizer)
+        self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_config(loss)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))

@@ -71,12 +71,8 @@ class TrainingStep:
     """Perturbs one batch, takes the method's loss, and updates the model unless something is wrong."""
 
     def __init__(self, model: AdversarialModel, examples: Examples) -> None:
-        self._model, self._method, self._examples, self._replicas = (
-            model,
-            model.method,
-            examples,
-            examples.replicas,
-        )
+        self._model, self._method = model, model.method
+        self._examples, self._replicas = examples, examples.replicas
         self._weights = model.classifier.trainable_weights
         self._seed = model.progress.step_seed()
         self._ball = Ball.around(examples.x, model.threat).scaled(model.progress.epsilon_fraction())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from swat_tf import measuring
 from swat_tf.arguments import positive_number
 from swat_tf.evaluation.suites import SUITES
 from swat_tf.experiment import Experiment
@@ -14,7 +15,8 @@ from swat_tf.training import AdversarialModel
 
 _AUAC_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0)
 # Every other warning says that the model defeats attacks by means other than being robust. A gap to FGSM
-# doubts only the FGSM figure, and is common in a short run.
+# doubts only the FGSM figure, and is common in a short run. Random outputs come from the network,
+# not from a trial's settings.
 _HARMLESS = {"fgsm-gap", "random-outputs"}
 
 
@@ -48,7 +50,7 @@ class Judge:
             raise ValueError(f"`min_clean_accuracy` is a fraction, such as 0.85. Received: {self.floor:g}.")
         self.objective, self.attacks = objective, attacks
         self.epsilons = experiment.grid(epsilons, _AUAC_MULTIPLES) if objective == "auac" else None
-        self._experiment = experiment
+        self._axis = experiment.axis
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,7 +58,7 @@ class Judge:
         return {name: getattr(self, name) for name in names} | {"min_clean_accuracy": self.floor or None}
 
     def __call__(self, model: AdversarialModel, held_out: tuple[Any, Any]) -> Verdict:
-        found = self._experiment.measure(model, held_out, self.attacks, self.epsilons)
+        found = measuring.measure(model, held_out, self._axis, self.attacks, self.epsilons)
         doubts = [warning.code for warning in found.warnings if warning.code not in _HARMLESS]
         status, reason = COMPLETED, ""
         if doubts and not found.predicts_one_class:

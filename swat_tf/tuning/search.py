@@ -18,8 +18,10 @@ from swat_tf import seeds
 from swat_tf.arguments import whole_number
 from swat_tf.data import Split, hold_out, subsample
 from swat_tf.experiment import as_pair
-from swat_tf.formats import documents, fingerprint
-from swat_tf.long_runs import Progress, announce, as_folder, claimed
+from swat_tf.formats import fingerprint
+from swat_tf.formats.metadata import check_details
+from swat_tf.formats.resume import as_folder
+from swat_tf.long_runs import Progress, announce, claimed
 from swat_tf.presets import Preset
 from swat_tf.results.search import ONE_CLASS, SearchResult, Trial
 from swat_tf.serving import export
@@ -152,10 +154,7 @@ def tune(
         raise ValueError(
             "A chief and its workers need a `seed`, and one `directory` that they all can reach."
         )
-    try:
-        documents.dumps(details)
-    except TypeError as error:
-        raise ValueError(f"`details` must be fit for JSON: {error}") from None
+    check_details(details)
 
     judging: Any = {"objective": objective, "min_clean_accuracy": min_clean_accuracy, "attacks": attacks}
     hypermodel = SWATHyperModel(
@@ -167,7 +166,7 @@ def tune(
     hypermodel.example_shape, hypermodel.longest_run = splits[0][0].shape[1:], experiment.preset.epochs
     hypermodel.build(hp)
     identity |= hypermodel.judge.settings | {
-        "method": fingerprint.of_network(experiment.preset.build_method()),
+        "method": fingerprint.of_config(experiment.preset.build_method()),
         "space": hp.get_config()["space"],
         "algorithm": algorithm,
         "validation_split": validation_split,

@@ -19,7 +19,7 @@ from swat_tf.results import Curve, Distortion, Evaluation, ResultWarning
 from swat_tf.serving.server import Server
 from swat_tf.threat import Threat
 from swat_tf_cli import app, gate
-from swat_tf_cli.evaluate import _left_by_all
+from swat_tf_cli.evaluate import _count_further_mistakes
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=60, features=5, classes=3)
@@ -267,7 +267,8 @@ def seven_of_ten():
 def test_the_gate(seven_of_ten, least, code, allowed, complete, passes):
     warnings = [ResultWarning(code, "")] if code else []
     result = dataclasses.replace(seven_of_ten, warnings=warnings, complete=complete)
-    assert gate.judge(result, "Robust accuracy", result.robust_accuracy, least, allowed).passed is passes
+    for results in ([result], [seven_of_ten, result]):
+        assert gate.judge(results, "Robust accuracy", 0.7, least, allowed).passed is passes
 
 
 def test_mistakes_that_the_curve_or_the_distortion_found_within_epsilon_count(seven_of_ten):
@@ -278,4 +279,28 @@ def test_mistakes_that_the_curve_or_the_distortion_found_within_epsilon_count(se
     distances = np.full((10, 3), np.nan)
     distances[1:3] = [[1, 0.5, 0.09], [1, 0.5, 0.11]]
     distortion = Distortion(**shared, attack="", success=distances[:, 0] > 0, distances=distances)
-    assert _left_by_all(seven_of_ten, curve, distortion) == 0.5
+    _count_further_mistakes(seven_of_ten, curve, distortion)
+    assert seven_of_ten.robust_accuracy == curve.accuracies[0] == 0.5
+    assert repr(seven_of_ten).startswith("Robust accuracy 50.0%") and "2 more" in seven_of_ten.notes[0]
+
+
+def test_a_curve_that_runs_out_of_queries_fails_the_gate(files, monkeypatch):
+    def out_of_queries(*_, **__):
+        raise swat_tf.classifiers.QueryBudgetExceeded("None are left.")
+
+    monkeypatch.setattr(swat_tf, "accuracy_curve", out_of_queries)
+    options = ("--epsilon", 0, "--epsilons", 0.1, "--json", "--fail-under", 0)
+    result = printed(invoke("evaluate", files / "export", files / "data.csv", *options), gate.FAILED_STATUS)
+    assert result["complete"] and not result["gate"]["passed"]
+
+
+def test_a_model_of_any_size_takes_an_image_shape(images, tmp_path):
+    _, folder = images
+    Image.new("RGB", (5, 5), "white").save(folder / "bright" / "2.png")
+    model = keras.Sequential([keras.Input((None, None, 3)), keras.layers.GlobalAveragePooling2D()])
+    model.add(keras.layers.Dense(2))
+    model.set_weights([np.tile([1, 0], (3, 1)), np.array([0, 2])])
+    model.save(tmp_path / "model.keras")
+    arguments = ("evaluate", tmp_path / "model.keras", folder, "--epsilon", 0, "--json")
+    assert "--image-shape" in invoke(*arguments).stderr
+    assert printed(invoke(*arguments, "--image-shape", "4x4x3"))["predictions"] == [0, 0, 1]

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 import swat_tf
 from swat_tf.formats.metadata import Metadata
 from swat_tf_cli import app, measuring, setup, subject
+from swat_tf_cli.train import _folder_name
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=300, features=5, classes=3)
@@ -70,7 +71,6 @@ def test_after_a_kill_the_same_command_goes_on_quietly(tmp_path, table):
         (["--epsilon", "0.1,0.2"], "shape"),
         (["--epsilon", "0.1", "--method", "swot"], "Unknown method"),
         (["--epsilon", "0.1", "--method", "pgd", "--weight", "1"], "no --weight"),
-        (["--epsilon", "0.1", "--attacks", "weak"], "quick"),
         (["--epsilon", "0.1", "--bounds", "0,0.5"], "outside the bounds"),
         (["--epsilon", "0.1", "--bounds", "0:1,0"], "LOWEST:HIGHEST"),
         (["--epsilon", "0.1", "--image-shape", "big"], "such as 64x64"),
@@ -129,3 +129,31 @@ def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
 def test_help_does_not_import_tensorflow():
     check = "import sys, swat_tf_cli; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_an_interrupted_attack_neither_trains_nor_exports_again(tmp_path, table, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    output = tmp_path / "out"
+    arguments = ("--data", table, "--epsilon", 0.02, "--epochs", 1, "--method", "fast", "--output", output)
+    with monkeypatch.context() as patch:
+        patch.setattr(swat_tf, "evaluate", interrupted)
+        assert invoke(*arguments).exit_code != 0
+    result = json.loads(invoke(*arguments, "--json").stdout)
+    assert result["history"] == {} and list(output.iterdir()) == [output / "1"]
+
+    def evaluate():
+        line = ["evaluate", str(output), "--data", str(table), "--epsilon", "0", "--json"]
+        return json.loads(CliRunner().invoke(app, line).stdout)
+
+    # The training examples stay out of a later evaluation of the same file, but no others do.
+    later = evaluate()
+    assert later["num_examples"] == 60
+    assert (later["labels"], later["predictions"]) == (result["labels"], result["predictions"])
+    pd.read_csv(table)[:100].to_csv(table, index=False)
+    assert evaluate()["num_examples"] == 100
+
+
+def test_a_stored_training_folder_keeps_its_name():
+    assert _folder_name(setup.Request(data="a.csv", epsilon="0.1"), None, None, 0) == ".training-88c193080300"

@@ -23,3 +23,9 @@ def test_validation_keeps_a_mistake_that_the_loss_is_too_coarse_to_show():
     model.compile()
     found = model.evaluate(x, y, verbose=0, return_dict=True)["robust_accuracy"]
     assert found == np.mean(distance_to_boundary(weights, biases, x, y) > 0.03)
+
+
+def test_a_curve_is_refused_for_its_smallest_budget_too():
+    model = keras.Sequential([keras.Input((1,), dtype="float64"), keras.layers.Dense(2, dtype="float64")])
+    with pytest.raises(ValueError, match="Centre the features"):
+        swat_tf.accuracy_curve(model, np.full((4, 1), 1e6), [1] * 4, epsilons=[0.01, 100], bounds=None)

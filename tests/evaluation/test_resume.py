@@ -6,13 +6,14 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
 import swat_tf
 from swat_tf.attacks import PGD
 from swat_tf.attacks.graphs import Graphs
-from tests.support import linear_model, linear_problem
+from tests.support import distance_to_boundary, linear_model, linear_problem
 
 ROOT = Path(__file__).parents[2]
 WEIGHTS, BIASES, X, Y = linear_problem(count=40)
@@ -151,3 +152,25 @@ def test_a_change_that_the_weights_and_plain_settings_hide_is_refused(tmp_path):
     scale.assign(-1.0)
     with pytest.raises(ValueError, match="differs in model"):
         run(5)
+
+
+def test_an_edited_attack_is_run_again(tmp_path, monkeypatch):
+    class Mine(swat_tf.attacks.Attack):
+        multi_step = True
+
+        def perturb(self, task):
+            return task.ball.center
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert evaluate(attacks=[Mine()], directory="~/work").robust_accuracy == 1
+    Mine.perturb = lambda self, task: PGD(10, targets=3).perturb(task)
+    result = evaluate(attacks=[Mine()], directory="~/work")
+    assert list(result.robust) == list(distance_to_boundary(WEIGHTS, BIASES, X, Y) > 0.02)
+    result.save("~/result.json")
+    assert {path.name for path in tmp_path.iterdir()} == {"work", "result.json"}
+
+
+def test_a_curve_refuses_scales_in_another_order_than_the_columns():
+    table = pd.DataFrame(X)
+    with pytest.raises(ValueError, match="another order"):
+        swat_tf.accuracy_curve(MODEL, table, Y, epsilons=[0.1], feature_scale=table.std()[::-1])

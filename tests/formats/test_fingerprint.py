@@ -3,7 +3,7 @@ import functools
 import keras
 
 from swat_tf import methods
-from swat_tf.formats.fingerprint import of_network
+from swat_tf.formats.fingerprint import of_config
 
 
 def functional(join):
@@ -20,9 +20,9 @@ def test_wiring_and_constants_count_and_names_do_not():
         lambda x, a, b: b * 2,
         lambda x, a, b: b * 3,
     ]
-    digests = [of_network(functional(join)) for join in joins]
+    digests = [of_config(functional(join)) for join in joins]
     assert len(set(digests)) == len(joins)
-    assert digests == [of_network(functional(join)) for join in joins]
+    assert digests == [of_config(functional(join)) for join in joins]
 
 
 def test_a_users_method_differs_by_each_setting_and_class_attribute():
@@ -34,6 +34,6 @@ def test_a_users_method_differs_by_each_setting_and_class_attribute():
                 super().__init__()
                 self.weight, self.function = weight, function
 
-        return of_network(Mine(weight, functools.partial(max, 0)))
+        return of_config(Mine(weight, functools.partial(max, 0)))
 
     assert len({mine(1, False), mine(1, False), mine(20, False), mine(1, True)}) == 3

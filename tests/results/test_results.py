@@ -79,3 +79,7 @@ def test_a_newer_version_is_refused(tmp_path):
     (tmp_path / "new.json").write_text(json.dumps(evaluation().to_dict() | {"format_version": 99}))
     with pytest.raises(ValueError, match="Upgrade"):
         results.load(tmp_path / "new.json")
+
+
+def test_an_accuracy_is_never_rounded_up_to_all():
+    assert [results.display.percent(value) for value in (0.9996, 1, 0.12345)] == ["99.9%", "100.0%", "12.3%"]

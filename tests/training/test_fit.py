@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf import methods
+from swat_tf.training import intake
 from tests.training.builders import X, Y, assert_same_weights, fit, mlp, wrap
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -255,3 +256,19 @@ def test_fit_lets_go_of_the_arrays():
         assert held() is None
     finally:
         gc.enable()
+
+
+def test_a_split_of_examples_sorted_by_class_leaves_out_no_class():
+    model, labels = wrap(mlp()), np.repeat([0, 1, 2], 10)
+    train, held = intake.with_validation(model, intake.checked(model, X[:30], labels, None), None, 0.3, None)
+    assert np.bincount(train.y).tolist() == [7] * 3 and np.bincount(held.y).tolist() == [3] * 3
+    assert sorted(np.concatenate([train.x, held.x]).tolist()) == sorted(X[:30].tolist())
+    _, held = intake.with_validation(model, intake.checked(model, X, Y, None), None, 0.3, None)
+    np.testing.assert_array_equal(held.x, X[23:])
+
+
+def test_a_folder_of_the_users_own_checkpoints_is_left_alone(tmp_path):
+    (tmp_path / "epoch.3.weights.h5").write_text("mine")
+    with pytest.raises(ValueError, match="other work"):
+        fit(wrap(mlp()), directory=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

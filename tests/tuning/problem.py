@@ -45,8 +45,8 @@ def exact_accuracy(model, x, y, epsilon=EPSILON):
     return np.mean(distance_to_boundary(*model.classifier.get_weights(), x, y) > epsilon)
 
 
-def measure_exactly(experiment, model, test, *_):
-    """Stands in for `Experiment.measure` in tests of other things, since tracing attacks takes seconds."""
+def measure_exactly(model, test, *_):
+    """Stands in for `measuring.measure` in tests of other things, since tracing attacks takes seconds."""
     clean, robust = (float(exact_accuracy(model, *test, epsilon)) for epsilon in (0, EPSILON))
     return Measurement(clean_accuracy=clean, fgsm_accuracy=robust, robust_accuracy=robust)
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import swat_tf
-from swat_tf.experiment import Experiment
 from swat_tf.results import ResultWarning, SearchResult
 from swat_tf.results.measurement import Measurement
 from swat_tf.results.search import Trial
@@ -26,7 +25,7 @@ def ranked(monkeypatch, *trials, floor=None):
             predicts_one_class=code == "one-class",
             warnings=[ResultWarning(code, "")] if code else [],
         )
-        monkeypatch.setattr(Experiment, "measure", lambda *_, found=found: found)
+        monkeypatch.setattr("swat_tf.measuring.measure", lambda *_, found=found: found)
         records.append(
             Trial(number=number, hyperparameters={}, epochs=1, seconds=0, **judge(None, None)._asdict())
         )

@@ -8,10 +8,11 @@ import pytest
 
 import swat_tf
 from swat_tf.comparison import _labelled
-from swat_tf.formats.fingerprint import of_network
+from swat_tf.formats.fingerprint import of_config
 from swat_tf.long_runs import describe_failure
 from swat_tf.methods import SWAT, Method, Mixed
 from swat_tf.results import Comparison
+from swat_tf.results.measurement import Measurement
 from tests.support import distance_to_boundary
 from tests.tuning.problem import EPSILON, EpochLog, X, Y, compare, search, snapshot
 
@@ -39,7 +40,7 @@ def finished(tmp_path_factory):
 
 
 def exact_curve(folder, method, seed, epsilons):
-    (path,) = folder.glob(f"runs/*-{of_network(method)[:12]}/seed-{seed}/training/*.weights.h5")
+    (path,) = folder.glob(f"runs/*-{of_config(method)[:12]}/seed-{seed}/training/*.weights.h5")
     model = swat_tf.AdversarialModel(keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)]), EPSILON)
     model.build((None, 6))
     model.load_weights(path)
@@ -132,10 +133,28 @@ def test_editing_a_methods_code_makes_it_another_method():
         return type("Mine", (Method,), {"loss": eval(source), "__module__": __name__})()
 
     sources = [f"lambda self, batch: {{'clean': {factor} * batch.clean.loss}}" for factor in (1, 1, 2)]
-    first, same, edited = (of_network(define(source)) for source in sources)
+    first, same, edited = (of_config(define(source)) for source in sources)
     assert first == same != edited
 
 
 def test_a_failures_text_has_no_absolute_path():
     error = ValueError('File "/home/me/project/model.py", line 3:\n\x1b[1m8/255\x1b[0m is </b>')
     assert describe_failure(error) == 'ValueError: File "model.py", line 3: 8/255 is </b>'
+
+
+def test_an_edited_attack_is_run_again_on_the_trained_model(tmp_path, monkeypatch):
+    class Mine(swat_tf.attacks.Attack):
+        def perturb(self, task):
+            return task.ball.center
+
+    log = EpochLog().install(monkeypatch.setattr)
+
+    def robust_if_measured(value):
+        found = Measurement(clean_accuracy=1.0, fgsm_accuracy=value, robust_accuracy=value)
+        monkeypatch.setattr("swat_tf.measuring.measure", lambda *_: found)
+        result = compare(tmp_path, methods=["natural"], attacks=[Mine()], curve=False)
+        return result.table.loc["natural", "robust_accuracy"]
+
+    assert robust_if_measured(0.9) == robust_if_measured(0.5) == 0.9
+    Mine.perturb = lambda self, task: task.random_start()
+    assert robust_if_measured(0.5) == 0.5 and log.epochs == [0, 1]
