@@ -1,4 +1,4 @@
-"""The peers' attacks, on PyTorch. `side_by_side.Peer` calls these in the peers' own environment."""
+"""The peers' attacks, on PyTorch. `peer.Peer` calls these in the peers' own environment."""
 
 import time
 

@@ -3,7 +3,7 @@
 python benchmarks/evaluation_strength.py [JOB ...]
 """
 
-import evaluation  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
+import evaluation_bench  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
 
 import keras
 import tensorflow as tf
@@ -67,8 +67,8 @@ def memory(bench):
     for number in range(1, 31):
         swat_tf.evaluate(model, bench.x, bench.y, epsilon=0.005 * number, attacks="quick")
         if number % 10 == 0:
-            report(bench, f"after {number} epsilons", "quick", evaluation.peak_memory())
+            report(bench, f"after {number} epsilons", "quick", evaluation_bench.peak_memory())
 
 
 if __name__ == "__main__":
-    evaluation.main(__doc__, HEADER, (memory, suites, distortion, patience, masking), ["pgd", "swat"])
+    evaluation_bench.main(__doc__, HEADER, (memory, suites, distortion, patience, masking), ["pgd", "swat"])

@@ -20,20 +20,19 @@ import swat_tf  # isort: skip (it turns oneDNN on, which must come before Tensor
 import keras
 import numpy as np
 import pandas as pd
-import search
-import serving
 import side_by_side
 import tensorflow as tf
+from commands import run, serving
 from PIL import Image
 from side_by_side import compare, timed
 
 
 def contender(function, *arguments, describe=lambda _: "", **options):
-    def run():
+    def timed_call():
         seconds, result = timed(function, *arguments, **options)
         return seconds, describe(result)
 
-    return run
+    return timed_call
 
 
 def robustness(result):
@@ -226,7 +225,7 @@ def served(bench):
         return np.concatenate([classifier.logits(tf.constant(part)) for part in np.split(x, len(x) // size)])
 
     x, y = subject.held_out(2048)
-    with serving.serving(folder) as (_, rest, over_grpc):
+    with serving(folder) as (_, rest, over_grpc):
         places = {"the export, locally": path, "gRPC": over_grpc, "REST": rest}
         classifiers = {name: swat_tf.classifiers.load(place) for name, place in places.items()}
         for classifier in classifiers.values():
@@ -319,12 +318,12 @@ def commands(bench):
     }
 
     def until_listening():
-        with serving.serving(model):
+        with serving(model):
             pass
 
     floor = contender(subprocess.run, [sys.executable, "-c", "import keras"], check=True, capture_output=True)
     contenders = {"`import keras`": floor}
-    contenders |= {name: contender(search.command, *line) for name, line in lines.items()}
+    contenders |= {name: contender(run, *line) for name, line in lines.items()}
     contenders["`serve`, start and stop"] = contender(until_listening)
     compare("Commands, on a CSV of 1,000 rows", contenders, 1)
 

@@ -1,4 +1,4 @@
-"""The far end of `side_by_side.Peer`: answers one request a line, in the peers' own environment."""
+"""The far end of `peer.Peer`: answers one request a line, in the peers' own environment."""
 
 import json
 import pkgutil

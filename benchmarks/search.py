@@ -5,14 +5,12 @@ python benchmarks/search.py fashion-mnist DATA OUTPUT
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+import commands
 import numpy as np
 
 import swat_tf
@@ -71,22 +69,17 @@ def fashion_mnist(source: str, output: Path) -> None:
         file, held_out = Path(folder, "fashion-mnist.npz"), Path(folder, "held-out.npz")
         np.savez(file, x_train=x, y_train=y, x_test=x_test[:2000], y_test=y_test[:2000])
         start = time.perf_counter()
-        search = command(
+        search = commands.run(
             *("tune", "--data", file, "--preset", "fashion-mnist", "--output", output, "--max-trials", 12),
             *("--epochs", 3, "--train-examples", 6500, "--held-out", 500, "--save-held-out", held_out),
         )
         seconds, times = time.perf_counter() - start, os.times()
         print(f"It took {seconds:.0f} s, and {times.children_user + times.children_system:.0f} s of CPU")
-        again = command("evaluate", search["path"], "--data", held_out, "--attacks", "quick")
+        again = commands.run("evaluate", search["path"], "--data", held_out, "--attacks", "quick")
     print(swat_tf.results.SearchResult.load(output / "search.json"))
     print(f"The export, attacked again on the held-out images: {again['robust_accuracy']:.1%}")
     for name, result in search["test"].items():
         print(f"{name} on test: clean {result['clean_accuracy']:.2%}, robust {result['robust_accuracy']:.2%}")
-
-
-def command(*arguments: object) -> dict:
-    line = [Path(sys.executable).with_name("swat-tf"), *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(line, stdout=subprocess.PIPE, check=True).stdout)
 
 
 if __name__ == "__main__":

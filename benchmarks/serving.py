@@ -1,39 +1,25 @@
 """Times an evaluation locally and over the wire, and puts the local server under load.
 
-python benchmarks/serving.py MODEL --data fashion-mnist
+python benchmarks/serving.py --data fashion-mnist
 """
 
 import argparse
 import concurrent.futures
-import contextlib
 import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from urllib.parse import urlsplit
 
 import swat_tf  # isort: skip
 
+import commands
 import grpc
 import numpy as np
-import psutil
 import requests
+import side_by_side
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
-
-
-@contextlib.contextmanager
-def serving(folder):
-    """Runs `swat-tf serve` in a process of its own. Yields the process and its two addresses."""
-    command = [sys.executable, "-c", "import swat_tf_cli; swat_tf_cli.main()", "serve", folder]
-    command += ["--rest-port=0", "--grpc-port=0", "--name=model"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield psutil.Process(server.pid), *(server.stdout.readline().split()[1] for _ in range(2))
-        finally:
-            server.terminate()
 
 
 def time_evaluations(subjects, x, y, epsilon, repeats):
@@ -94,7 +80,9 @@ def load_test(server, clients, x, expected, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="A .keras file.")
+    parser.add_argument(
+        "model", nargs="?", help="A .keras file. By default, the small CNN trained with swat."
+    )
     parser.add_argument("--data", default="fashion-mnist")
     parser.add_argument("--epsilon", type=float, default=0.1)
     parser.add_argument("--examples", type=int, default=1000)
@@ -103,10 +91,11 @@ def main():
     parser.add_argument("--load-seconds", type=float, default=60)
     arguments = parser.parse_args()
     x, y = (part[: arguments.examples] for part in swat_tf.data.load(arguments.data).evaluation)
+    model = arguments.model or side_by_side.robust_model("swat", arguments.data)
 
     with tempfile.TemporaryDirectory() as folder:
-        path = swat_tf.export(arguments.model, folder, gradients=True)
-        with serving(folder) as (server, rest, over_grpc):
+        path = swat_tf.export(model, folder, gradients=True)
+        with commands.serving(folder) as (server, rest, over_grpc):
             subjects = {"local": path, "grpc": over_grpc, **({"rest": rest} if arguments.rest else {})}
             if arguments.repeats:
                 print(

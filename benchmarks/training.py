@@ -18,11 +18,13 @@ from pathlib import Path
 
 import swat_tf  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
 
+import commands
 import keras
 import numpy as np
 import side_by_side
 import tensorflow as tf
-from side_by_side import Peer, compare, timed
+from peer import Peer
+from side_by_side import compare, timed
 
 EPSILON = 0.1
 BATCH_SIZE = 128
@@ -175,7 +177,7 @@ def start(train, test, options):
 
     contenders = {
         "Python alone": launch(sys.executable, "-c", "pass"),
-        "`swat-tf --help`": launch(side_by_side.COMMAND, "--help"),
+        "`swat-tf --help`": launch(commands.PROGRAM, "--help"),
     }
     compare("Start", contenders, 2 * options.rounds - 1)
 

@@ -28,6 +28,8 @@ options = parser.parse_args()
 data = swat_tf.data.load(options.data)
 data = dataclasses.replace(data, train=swat_tf.data.subsample(data.train, options.train_examples))
 x_test, y_test = (part[: options.test_examples] for part in data.test)
+if len(set(y_test)) < len(set(data.test[1])):
+    parser.error("The first test examples lack a class. Raise --test-examples.")
 names = swat_tf.methods.NAMES if options.methods == ["all"] else options.methods
 
 
@@ -72,7 +74,8 @@ for seed in options.seeds:
         line = "{:16} seed {}: clean {:.2f}, FGSM {:.2f}, robust {:.2f}, {:.0f} s".format(
             name, seed, *rows[name][-1]
         )
-        print(line + steps + (", fit warned of collapse" if name in warned else ""), flush=True)
+        doubts = ["fit warned of collapse"] * (name in warned) + [each.code for each in result.warnings]
+        print(line + steps, *doubts, sep=", ", flush=True)
 if len(options.seeds) > 1:
     for name in names:
         print(
