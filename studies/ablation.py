@@ -19,18 +19,19 @@ from swat_tf_cli import setup, shell
 
 
 def terms(runs: Runs, seeds: range) -> list[Block]:
-    """Chooses each term's setting on validation data with the first seed, and reports on test data."""
+    """Each term gets three trials on validation data with the first seed. Its best goes on to test data."""
 
     def merit(variant: Variant) -> float:
         found = runs.on_validation(variant, seeds[0])
         return found["Clean"] + 2 * found["Robust"]
 
-    trials = {each.name: [runs.on_validation(each, seeds[0])] for tried in TERMS.values() for each in tried}
-    chosen = {term: max(tried, key=merit) for term, tried in TERMS.items()}
-    rows = {
-        f"{term} ({variant.name.split()[-1]})": [runs.on_test(variant, seed) for seed in seeds]
-        for term, variant in chosen.items()
-    }
+    trials: dict[str, list[Figures]] = {}
+    rows = {}
+    for first_two in TERMS.values():
+        tried = [*first_two, max(first_two, key=merit).at_twice_the_rate()]
+        trials |= {each.label: [runs.on_validation(each, seeds[0])] for each in tried}
+        chosen = max(tried, key=merit)
+        rows[chosen.label] = [runs.on_test(chosen, seed) for seed in seeds]
     return ["## Tuning, on validation data", _table(trials), "## The terms, on test data", _table(rows)]
 
 

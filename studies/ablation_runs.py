@@ -70,15 +70,19 @@ class Runs:
             documents.write(path, "ablation run", figures)
             keras.utils.clear_session()
             shown = ", ".join(f"{column} {value:.2f}" for column, value in figures.items())
-            print(f"{variant.name}, seed {seed}, {name}: {shown}", flush=True)
+            print(f"{variant.label}, seed {seed}, {name}: {shown}", flush=True)
         return documents.read(path, "ablation run")
 
     def _place(self, variant: Variant, seed: int) -> Path:
-        return self.folder / variant.name.replace(" ", "-") / f"seed-{seed}"
+        return self.folder / variant.folder_name(self.validation[0]) / f"seed-{seed}"
 
     def _robust(self, model: Path, examples: tuple[np.ndarray, np.ndarray], **options: Any) -> Figures:
         result = swat_tf.evaluate(model, *examples, epsilon=self.epsilon, attacks="quick", **options)
-        return {"Clean": 100 * result.clean_accuracy, "Robust": 100 * result.robust_accuracy}
+        return {
+            "Clean": 100 * result.clean_accuracy,
+            "Robust": 100 * result.robust_accuracy,
+            "Warnings": len(result.warnings),
+        }
 
     def _all_attacks(self, model: Path) -> Figures:
         budgets = [multiple * self.epsilon for multiple in CURVE_MULTIPLES]

@@ -90,7 +90,7 @@ class Study:
                 if run.measurement is None:
                     self.failures.append(run)
                     continue
-                (place,) = (folder / RUNS).glob(f"*-{fingerprint.of_network(method)[:12]}/seed-{self.seed}")
+                (place,) = (folder / RUNS).glob(f"*-{fingerprint.of_config(method)[:12]}/seed-{self.seed}")
                 length = run.epochs * (method.replays or 1)
                 shape = self.setup.data.input_shape
                 subjects[name] = Subject(run.method, length, run.measurement, place, shape)

@@ -13,7 +13,9 @@ import swat_tf
 from swat_tf import layers
 from swat_tf.attacks import Task
 from swat_tf.data import Data
+from swat_tf.formats import fingerprint
 from swat_tf.methods import SWAT, Batch, Madry, Method, Shard
+from swat_tf.presets import WarmCosineAdam
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +32,21 @@ class Variant:
     method: Callable[[np.ndarray], Method] = lambda _: SWAT()
     length: float = 1.0
     epsilon_factor: float = 1.0
-    learning_rate: float | None = None
+    learning_rate: float = WarmCosineAdam.learning_rate
     averaging: float | None = None
     label_smoothing: float = 0.0
+
+    def at_twice_the_rate(self) -> Variant:
+        return dataclasses.replace(self, learning_rate=2 * self.learning_rate)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, rate {self.learning_rate:g}"
+
+    def folder_name(self, x: np.ndarray) -> str:
+        """Changes with any setting, so that an edited variant never gets an old result."""
+        digest = fingerprint.of_config({**vars(self), "method": self.method(x[:1])})
+        return f"{self.name.replace(' ', '-')}-{digest[:12]}"
 
     def train(self, data: Data, epsilon: float, epochs: int, seed: int) -> swat_tf.AdversarialModel:
         assert data.train is not None
@@ -111,10 +125,10 @@ def _sinkhorn(weight: float) -> Method:
     return SWAT(weight, by_label=False, distance=layers.Sinkhorn(sweeps=10))
 
 
-# Each term gets two trials. The guard alone has no weight, so its trials go to the learning rate.
+# Each term's first two trials. The guard alone has no weight, so they go to the learning rate.
 TERMS = {
     "Guard alone": [
-        Variant(f"guard {rate:g}", lambda _: Madry(attack="guarded"), length=1.2, learning_rate=rate)
+        Variant("guard", lambda _: Madry(attack="guarded"), length=1.2, learning_rate=rate)
         for rate in (3e-3, 6e-3)
     ],
     "Logit pairing": _weighted("pairing", (2, 6), lambda w: SWAT(w, distance=layers.LogitPairing())),

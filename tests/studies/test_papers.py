@@ -55,7 +55,7 @@ def test_the_methods_follow_the_preset_and_the_papers_share_their_baselines(pres
     assert full["pgd"].method.attack.steps == steps
     reduced = swat_paper.entries(budgets.BUDGETS["two-core"].applied_to(published), 0.2)
     theirs, ours = (
-        {fingerprint.of_network(method): name for name, (_, method) in entries.items()}
+        {fingerprint.of_config(method): name for name, (_, method) in entries.items()}
         for entries in (sat_poster.entries(0.2), reduced)
     )
     assert {ours[shared] for shared in theirs.keys() & ours.keys()} == {"natural", "pgd"}
