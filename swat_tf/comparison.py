@@ -17,6 +17,7 @@ import keras
 
 from swat_tf import graph_memory, measuring
 from swat_tf.arguments import whole_number
+from swat_tf.attacks.job import Progress
 from swat_tf.configurable import constructor_arguments
 from swat_tf.data import Split, subsample
 from swat_tf.evaluation import suites
@@ -24,7 +25,7 @@ from swat_tf.experiment import Experiment, as_pair
 from swat_tf.formats import documents, fingerprint
 from swat_tf.formats.metadata import check_details
 from swat_tf.formats.resume import as_folder
-from swat_tf.long_runs import Progress, announce, claimed, describe_failure
+from swat_tf.long_runs import announce, claimed, describe_failure
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.comparison import Comparison, Run

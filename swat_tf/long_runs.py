@@ -6,7 +6,7 @@ import contextlib
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,6 @@ import filelock
 
 from swat_tf.formats import resume
 from swat_tf.results import display
-
-Progress = Callable[[float, float | None, str], None]
 
 
 @contextlib.contextmanager

@@ -129,7 +129,7 @@ def refuse_scaling_twice(classifier: Classifier) -> None:
 
     from swat_tf.training.network import all_layers
 
-    layers = all_layers(getattr(classifier, "model", None))
+    layers = all_layers(classifier.model)
     scales = [layer.scale for layer in layers if isinstance(layer, keras.layers.Rescaling)]
     if any(isinstance(scale, float) and 1 / 300 < scale < 1 / 100 for scale in scales):
         raise ValueError(

@@ -106,7 +106,7 @@ def _open_folder(
     graphs: Graphs,
 ) -> dict[str, Any]:
     """Also compares a Keras model's answers, as it may use variables that it doesn't list as weights."""
-    if not hasattr(getattr(graphs.classifier, "model", None), "get_weights"):
+    if not hasattr(graphs.classifier.model, "get_weights"):
         return resume.open_folder(directory, kind, identity, chosen)
     answers = graphs.answers()
     chosen = resume.open_folder(directory, kind, identity, {**chosen, "answers": answers.tolist()})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -27,6 +28,7 @@ class Classifier(abc.ABC):
     """A live, exported or served model as a function from float32 inputs to logits.
 
     Attributes:
+        model: The Keras model or callable of a live classifier, else None.
         metadata: What the model records about its threat and classes.
         input_shape: The shape of one example as the model declares it, or None if it doesn't.
         batch_size: The only batch size that the model takes, or None if it takes any.
@@ -37,6 +39,7 @@ class Classifier(abc.ABC):
         num_classes: Known after `prepare`.
     """
 
+    model: Any = None
     batch_size: int | None = None
     has_gradients = True
     takes_float64 = False

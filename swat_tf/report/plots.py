@@ -92,12 +92,10 @@ def data_uri(media_type: str, contents: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(contents).decode()}"
 
 
-def label(text: object, width: int = 40) -> str:
+def label(text: object) -> str:
     """Users' text, made safe and short enough for an axis."""
     return (
-        textwrap.wrap(printable(str(text)), width, max_lines=1, placeholder="…")[0]
-        if str(text).strip()
-        else ""
+        textwrap.wrap(printable(str(text)), 40, max_lines=1, placeholder="…")[0] if str(text).strip() else ""
     )
 
 

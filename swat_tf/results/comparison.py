@@ -12,7 +12,7 @@ import numpy as np
 from swat_tf.formats import documents
 from swat_tf.results import display
 from swat_tf.results.display import percent
-from swat_tf.results.measurement import FIGURES, Measurement, columns
+from swat_tf.results.measurement import FIGURES, Measured, Measurement, columns
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _HEADINGS = dict(zip(FIGURES, ("Clean", "FGSM", "Robust", "AUAC"), strict=True))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(Measured):
     """One method trained with one seed. A run that failed has an `error` and no `measurement`."""
 
     method: str
@@ -32,11 +32,6 @@ class Run:
     training_seconds: float | None = None
     measurement: Measurement | None = None
     error: str = ""
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        found: Any = stored["measurement"] and Measurement.from_dict(stored["measurement"])
-        return cls(**stored | {"measurement": found})
 
     def __str__(self) -> str:
         found = self.measurement

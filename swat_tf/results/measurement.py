@@ -38,6 +38,15 @@ class Measurement:
         return cls(**stored | {"warnings": found})
 
 
+class Measured:
+    """The base of a dataclass with a field `measurement`, which is None after a failure."""
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        found = stored["measurement"] and Measurement.from_dict(stored["measurement"])
+        return cls(**stored | {"measurement": found})
+
+
 def columns(measurement: Measurement | None) -> dict[str, Any]:
     """A table's cells, with NaN for what was not measured."""
     figures = {name: getattr(measurement, name, None) for name in FIGURES}

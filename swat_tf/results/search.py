@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from swat_tf.formats import documents
 from swat_tf.results import display
 from swat_tf.results.base import interval
 from swat_tf.results.display import percent
-from swat_tf.results.measurement import Measurement, columns
+from swat_tf.results.measurement import Measured, Measurement, columns
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _HEADINGS = {LAMBDA: "Lambda", TRAINING_EPSILON: "Epsilon", LEARNING_RATE: "Rate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Trial:
+class Trial(Measured):
     """One finished trial.
 
     Attributes:
@@ -50,11 +50,6 @@ class Trial:
     measurement: Measurement | None = None
     reason: str = ""
     parent: int | None = None
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        found: Any = stored["measurement"] and Measurement.from_dict(stored["measurement"])
-        return cls(**stored | {"measurement": found})
 
     @property
     def settings(self) -> str:

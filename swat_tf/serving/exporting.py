@@ -93,7 +93,7 @@ def _input_shape(
 
 
 def _built_shape(classifier: LocalClassifier) -> Sequence[int | None] | None:
-    layer = getattr(classifier, "model", None)
+    layer = classifier.model
     config = layer.get_build_config() if isinstance(layer, keras.Layer) else None
     return config["input_shape"][1:] if config and config.get("input_shape") else None
 
@@ -109,7 +109,7 @@ def _document(
     names = recorded.class_names if class_names is None else tuple(map(str, class_names))
     if names is not None and not len(names) == len(set(names)) == count:
         raise ValueError(f"The model has {count} classes, so it needs {count} different names. Got {names}.")
-    weights: list[np.ndarray] = getattr(getattr(classifier, "model", None), "get_weights", list)()
+    weights: list[np.ndarray] = getattr(classifier.model, "get_weights", list)()
     if any(array.dtype.kind == "f" and np.isnan(array).any() for array in weights):
         raise ValueError("The model's weights hold NaN, so it can't classify. Export an earlier checkpoint.")
     contents = {
@@ -150,7 +150,7 @@ def _archive(
     if gradients:
         endpoints.append((exports.GRADIENTS_SIGNATURE, input_gradients, [inputs, per_class]))
     archive = keras.export.ExportArchive()
-    layer = getattr(classifier, "model", None)
+    layer = classifier.model
     if isinstance(layer, keras.Layer):
         archive.track(layer)
     for name, function, specs in endpoints:

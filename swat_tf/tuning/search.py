@@ -16,12 +16,13 @@ import numpy as np
 
 from swat_tf import seeds
 from swat_tf.arguments import whole_number
+from swat_tf.attacks.job import Progress
 from swat_tf.data import Split, hold_out, subsample
 from swat_tf.experiment import as_pair
 from swat_tf.formats import fingerprint
 from swat_tf.formats.metadata import check_details
 from swat_tf.formats.resume import as_folder
-from swat_tf.long_runs import Progress, announce, claimed
+from swat_tf.long_runs import announce, claimed
 from swat_tf.presets import Preset
 from swat_tf.results.search import ONE_CLASS, SearchResult, Trial
 from swat_tf.serving import export
