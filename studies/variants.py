@@ -140,6 +140,7 @@ TERMS = {
 
 WIDENINGS = {
     "The default": TERMS["Sliced, by label"][0],
+    "Learning rate × 2": TERMS["Sliced, by label"][0].at_twice_the_rate(),
     "Epsilon × 1.25": Variant("larger epsilon", epsilon_factor=1.25),
     "Weight averaging, 0.99": Variant("averaging", averaging=0.99),
     "Weight perturbation, 0.005": Variant("weight perturbation", lambda _: SWAT(weight_perturbation=0.005)),
