@@ -94,7 +94,7 @@ def evaluate(
         # The evaluation has been paid for, so it is given before the error.
         result.notes.append("The query budget ran out before the curve or the distortion was measured.")
         cut_short = error
-    if result.complete:
+    if all(warning.code != "query-budget" for warning in result.warnings):  # Else the examples may differ.
         _count_further_mistakes(result, **further)
     verdict = None
     if least is not None:

@@ -30,7 +30,7 @@ class Verdict:
         shell.say("Passed", "bold green", self.reason)
 
 
-def threshold(text: str, option: str = "--fail-under") -> float:
+def threshold(text: str) -> float:
     """A fraction. A bare 1 or 70 is refused, since it may be meant as a percentage or not."""
     is_percentage = text.strip().endswith("%")
     try:
@@ -39,7 +39,7 @@ def threshold(text: str, option: str = "--fail-under") -> float:
         value = Fraction(-1)
     if not (0 <= value < 1 or (value == 1 and is_percentage)):
         raise ValueError(
-            f"{option} takes a fraction below 1, such as 0.7, or a percentage with its sign, such as 70% "
+            f"--fail-under takes a fraction below 1, such as 0.7, or a percentage with its sign, such as 70% "
             f"or 100%. Received: {text!r}."
         )
     return float(value)

@@ -34,7 +34,7 @@ def train(
 
     import swat_tf
     from swat_tf.configurable import constructor_arguments
-    from swat_tf.formats import atomic, exports
+    from swat_tf.formats import exports
     from swat_tf.training import workers
 
     job = setup.prepare(**vars(request), method=method)
@@ -56,11 +56,7 @@ def train(
         history = recipe.fit(model, *job.data.train, verbose=0, callbacks=[reporter], directory=checkpoints)
         if not workers.is_chief(strategy):
             return
-        # If the attack is interrupted, the next run finds its export by this note.
-        note = checkpoints / ("version-with-gradients" if gradients else "version")
-        if not (note.exists() and exports.is_saved_model(path := output / note.read_text("utf-8"))):
-            path = swat_tf.export(model, output, gradients=gradients, details=job.details)
-            atomic.write_bytes(note, path.name.encode())
+        path = _export_once(model, output, checkpoints, gradients=gradients, details=job.details)
         shell.messages.print(f"Exported to {path}")
         result = swat_tf.evaluate(
             path,
@@ -77,6 +73,22 @@ def train(
         shell.print_json({"path": str(path), **result.to_dict(), "history": history.history})
     else:
         shell.results.print(result)
+
+
+def _export_once(model: Any, output: Path, checkpoints: Path, **settings: Any) -> Path:
+    """After an interrupted attack, finds its export by the metadata, which has the weights' fingerprint."""
+    import swat_tf
+    from swat_tf.formats import atomic, exports
+
+    note = checkpoints / ("export-with-gradients.json" if settings["gradients"] else "export.json")
+    if note.exists():
+        for path in exports.versions(output).values():
+            metadata = path / exports.METADATA_FILE
+            if metadata.exists() and metadata.read_bytes() == note.read_bytes():
+                return path
+    path = swat_tf.export(model, output, **settings)
+    atomic.write_bytes(note, (path / exports.METADATA_FILE).read_bytes())
+    return path
 
 
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:

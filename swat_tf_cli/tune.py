@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from swat_tf_cli import experiments, gate, options, setup, shell
+from swat_tf_cli import experiments, options, setup, shell
 
 if TYPE_CHECKING:
     from swat_tf.results import Evaluation
@@ -48,7 +48,7 @@ def tune(
 ) -> None:
     """Search lambda, training epsilon and learning rate, and export the winner. Run it again to go on."""
     space = dict(map(_range, ranges or []))
-    floor = None if min_clean_accuracy is None else gate.threshold(min_clean_accuracy, "--min-clean-accuracy")
+    floor = None if min_clean_accuracy is None else _fraction(min_clean_accuracy)
     if save_held_out and (
         save_held_out.suffix != ".npz" or save_held_out.resolve() == Path(request.data or "").resolve()
     ):
@@ -105,6 +105,13 @@ def _range(text: str) -> tuple[str, Any]:
     name, _, ends = text.partition("=")
     values = options.numbers(ends, "--range, after NAME=,")
     return name.strip().replace("-", "_"), values[0] if len(values) == 1 else values
+
+
+def _fraction(text: str) -> float:
+    value, *others = options.numbers(text.removesuffix("%"), "--min-clean-accuracy")
+    if others:
+        raise ValueError(f"--min-clean-accuracy takes one number, such as 0.85 or 85%. Received: {text!r}.")
+    return value / 100 if text.endswith("%") else value
 
 
 def _on_test_set(search: Search, test: Any, **settings: Any) -> dict[str, Evaluation]:

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+# Python sets these by where a class is, or by what has been done with it.
+_BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__annotations__")
+
 
 def of_arrays(arrays: Iterable[Any]) -> str:
     digest = hashlib.sha256()
@@ -30,7 +33,13 @@ def of_config(model: Any) -> str:
 
 def of_own_code(objects: Iterable[Any]) -> str:
     """A suffix for a name, which changes with the classes that a user wrote. Empty if there are none."""
-    code = [own for each in objects if hasattr(each, "get_config") and (own := _own_code(type(each)))]
+    classes = [base for each in objects if hasattr(each, "get_config") for base in _own_classes(type(each))]
+    code = [
+        (name, _member(item))
+        for cls in classes
+        for name, item in vars(cls).items()
+        if name not in _BOOKKEEPING
+    ]
     return f"-{hashlib.sha256(repr(code).encode()).hexdigest()[:12]}" if code else ""
 
 
@@ -70,13 +79,22 @@ def _wiring(model: Any) -> list[Any]:
     return [_without_names(numbered(entry["inbound_nodes"])) for entry in entries if "inbound_nodes" in entry]
 
 
-def _own_code(cls: type) -> list[Any]:
-    """The methods and class attributes that a user wrote."""
+def _own_classes(cls: type) -> list[type]:
     libraries = ("keras", "tf_keras", "tensorflow", "swat_tf", "builtins", "abc")
-    own = [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in libraries]
+    return [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in libraries]
+
+
+def _member(item: Any) -> Any:
+    """Also looks inside properties, static methods and class methods."""
+    inner = inspect.unwrap(item.fget if isinstance(item, property) else item)  # type: ignore[arg-type]
+    return _code(inner.__code__) if inspect.isfunction(inner) else _without_names(item)
+
+
+def _own_code(cls: type) -> list[Any]:
+    """The methods and public attributes that a user wrote."""
     return [
         (name, _code(inspect.unwrap(item).__code__) if inspect.isfunction(item) else _without_names(item))
-        for base in own
+        for base in _own_classes(cls)
         for name, item in vars(base).items()
         if inspect.isfunction(item) or name[0] != "_"
     ]

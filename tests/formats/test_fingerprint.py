@@ -1,8 +1,11 @@
 import functools
 
 import keras
+import pytest
 
 from swat_tf import methods
+from swat_tf.attacks import PGD, Attack
+from swat_tf.formats import fingerprint
 from swat_tf.formats.fingerprint import of_config
 
 
@@ -37,3 +40,12 @@ def test_a_users_method_differs_by_each_setting_and_class_attribute():
         return of_config(Mine(weight, functools.partial(max, 0)))
 
     assert len({mine(1, False), mine(1, False), mine(20, False), mine(1, True)}) == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, staticmethod, classmethod, property, lambda f: f(None)])
+def test_any_edited_member_of_an_attack_counts(wrap):
+    def digest(function):
+        return fingerprint.of_own_code([type("Mine", (Attack,), {"_member": wrap(function)})()])
+
+    assert digest(lambda _: 5) == digest(lambda _: 5) != digest(lambda _: 50)
+    assert fingerprint.of_own_code([PGD(), 2.0, None]) == ""
