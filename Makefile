@@ -1,14 +1,33 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 BIN := .venv/bin
+LOCK := requirements.lock
+# uv finds or downloads the right Python. Where it isn't installed, it gets an environment of its own.
+UV := $(or $(shell command -v uv),.venv-uv/bin/uv)
 
-.PHONY: install demo reproduce peers bench test test-oldest lint
+.PHONY: install lock demo reproduce peers bench test lint
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+.venv-uv/bin/uv:
+	python3 -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
+
+# A .venv that another Python made is built again.
+ifeq ($(filter $(VERSION).%,$(shell $(BIN)/python --version 2>/dev/null)),)
+.PHONY: .venv/pyvenv.cfg
+endif
+.venv/pyvenv.cfg: | $(UV)
+	$(UV) venv --quiet --clear --seed --python $(VERSION) .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml $(LOCK) | $(UV)
+	$(UV) pip install --quiet --python .venv --compile-bytecode \
+		--constraints $(LOCK) --build-constraints $(LOCK) --editable ".[dev]"
 	touch $@
+
+# Moves every library to the latest release that pyproject.toml allows.
+lock: | $(UV)
+	$(UV) pip compile --quiet --upgrade --universal --python-version $(VERSION) --extra dev --no-annotate \
+		--custom-compile-command "make lock" --output-file $(LOCK) pyproject.toml
 
 demo: install
 	$(BIN)/swat-tf train --data fashion-mnist-sample --epsilon 0.1 --epochs 12 --output saved_models/demo
@@ -21,10 +40,9 @@ reproduce: install
 
 peers: .venv-peers/installed
 
-.venv-peers/installed: benchmarks/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --constraint $< torch foolbox adversarial-robustness-toolbox
-	.venv-peers/bin/pip install --quiet --constraint $< --no-deps pyautoattack
+.venv-peers/installed: benchmarks/requirements.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(VERSION) .venv-peers
+	$(UV) pip install --quiet --python .venv-peers --compile-bytecode --requirements $<
 	touch $@
 
 # BENCH_DATA, BENCH_PEERS and BENCH_ROUNDS change the defaults: see docs/performance.md.
@@ -35,15 +53,6 @@ bench: install $(if $(BENCH_PEERS),,peers)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
-
-# The tests on the oldest TensorFlow and Keras that pyproject.toml declares.
-OLDEST = $(shell sed -nE 's/^ *"(tensorflow|keras)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
-PROCESSES ?= 2
-
-test-oldest:
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet --editable ".[dev]" $(OLDEST)
-	.venv-oldest/bin/pytest --numprocesses $(PROCESSES) --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ include tracing unless a row says otherwise. Jobs that take seconds run once, wh
 accuracy is under `quick`, at L∞ 0.1 on the table and 8/255 on the images.
 """
 
-import dataclasses
+import copy
 import functools
 import json
 import subprocess
@@ -258,7 +258,7 @@ def reporting(bench):
     rows = np.arange(1_000_000)
     columns = ("indices", "correct", "robust", "predictions", "adversarial_predictions")
     columns = {name: np.resize(getattr(result, name), len(rows)) for name in columns}
-    large = dataclasses.replace(result, labels=rows % 1000, clean_logits=None, **columns)
+    large = copy.replace(result, labels=rows % 1000, clean_logits=None, **columns)
     contenders = {
         "`json.dumps` of its columns": contender(
             lambda: json.dumps([column.tolist() for column in (large.labels, *columns.values())])

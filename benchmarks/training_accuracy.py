@@ -4,7 +4,7 @@ The methods take turns epoch by epoch, so that other load on the machine slows t
 """
 
 import argparse
-import dataclasses
+import copy
 import os
 import time
 import warnings
@@ -26,7 +26,7 @@ parser.add_argument("--constant-rate", type=float, help="plain Adam at this rate
 options = parser.parse_args()
 
 data = swat_tf.data.load(options.data)
-data = dataclasses.replace(data, train=swat_tf.data.subsample(data.train, options.train_examples))
+data = copy.replace(data, train=swat_tf.data.subsample(data.train, options.train_examples))
 x_test, y_test = (part[: options.test_examples] for part in data.test)
 if len(set(y_test)) < len(set(data.test[1])):
     parser.error("The first test examples lack a class. Raise --test-examples.")

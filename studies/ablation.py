@@ -1,7 +1,5 @@
 """Does the transport term help, and what widens the gain?"""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Iterable, Mapping
 from pathlib import Path

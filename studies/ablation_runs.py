@@ -1,8 +1,6 @@
 """Trains and attacks variants, and keeps each result so that an interrupted study goes on."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 import functools
 import time
 from collections.abc import Callable
@@ -18,7 +16,7 @@ from swat_tf.attacks import EAD, PGD
 from swat_tf.data import Data
 from swat_tf.formats import documents
 
-Figures = dict[str, float]
+type Figures = dict[str, float]
 
 VALIDATION_FRACTION = 0.1
 VALIDATION_EXAMPLES = 3000
@@ -36,7 +34,7 @@ class Runs:
         assert data.train is not None and data.test is not None
         train, held_out = swat_tf.data.hold_out(data.train, VALIDATION_FRACTION)
         self.validation = swat_tf.data.subsample(held_out, VALIDATION_EXAMPLES)
-        self.data, self.test = dataclasses.replace(data, train=train), data.test
+        self.data, self.test = copy.replace(data, train=train), data.test
         self.epsilon, self.l2_epsilon, self.epochs, self.folder = epsilon, l2_epsilon, epochs, folder
 
     def on_validation(self, variant: Variant, seed: int) -> Figures:

@@ -1,7 +1,5 @@
 """Measures of how two samples of logits line up. Row i of each is the same example."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,6 @@
 """How much of the papers' work a study does."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 
 from swat_tf.presets import Preset
@@ -60,7 +59,7 @@ _TWO_CORE = Budget(
 BUDGETS = {
     "two-core": _TWO_CORE,
     # Each paper's own methods against PGD training alone, at equal epochs.
-    "brief": dataclasses.replace(
+    "brief": copy.replace(
         _TWO_CORE, epochs=5, pgd_epochs=5, methods=("natural", "pgd", "swat-paper", "swat-star-paper", "sat")
     ),
     "full": FULL,

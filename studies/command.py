@@ -1,8 +1,6 @@
 """The options that the papers' commands share."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +36,7 @@ def application(run: Callable[[Study], Path]) -> typer.Typer:
                 raise ValueError(f"{option} must be one of {', '.join(known)}. Received: {value!r}.")
         strategy = setup.strategy()
         limits, published = BUDGETS[budget], presets.get(preset)
-        limits = dataclasses.replace(
+        limits = copy.replace(
             limits,
             epochs=epochs or limits.epochs,
             pgd_epochs=epochs or limits.pgd_epochs,
@@ -48,7 +46,7 @@ def application(run: Callable[[Study], Path]) -> typer.Typer:
         job = setup.prepare(data=data, preset=preset, epsilon=epsilon, train_examples=limits.train_examples)
         if not isinstance(job.preset.epsilon, float):
             raise ValueError("--epsilon must be one number: the papers have no budget for each feature.")
-        job = dataclasses.replace(job, preset=limits.applied_to(job.preset).replace(network=network))
+        job = copy.replace(job, preset=limits.applied_to(job.preset).replace(network=network))
         source = Path(data or published.data or "").resolve().name
         folder = output or Path("runs", "papers", preset, f"{Path(source).stem}-{budget}")
         names = [name.strip() for name in methods.split(",")] if methods else None

@@ -1,7 +1,5 @@
 """The times that the SWAT paper gives with its figure 7. They need an idle machine, so they stand apart."""
 
-from __future__ import annotations
-
 import os
 import time
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Figures in the reports' style, as PNG files small enough for the manual."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import itertools

@@ -1,7 +1,5 @@
 """A study's Markdown page: its tables, and what it says about its budget and its models."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from swat_tf.results.base import interval
 from swat_tf.results.display import Block, Table
 
 # What was set, its value here, and its value at the full budget.
-Setting = tuple[str, object, object]
+type Setting = tuple[str, object, object]
 
 
 def write(path: Path, blocks: Iterable[Block]) -> Path:

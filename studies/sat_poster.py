@@ -1,7 +1,5 @@
 """The AUAC table of Bouniot, Audigier and Loesch (2020), under their attack and under our worst case."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """One data set, preset and budget, and the models trained under them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path

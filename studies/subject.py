@@ -1,13 +1,11 @@
 """A trained model, and the papers' measurements of it. Each is kept beside the model, and made once."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
@@ -24,8 +22,6 @@ from swat_tf.formats import fingerprint
 from swat_tf.results import Certification, Curve, Distortion
 from swat_tf.results.base import Result
 from swat_tf.results.measurement import Measurement
-
-AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 @dataclasses.dataclass
@@ -77,7 +73,7 @@ class Subject:
 
         return Journal(self.place / "measured").recall(_question(test, attack, epsilon), compute)[0]
 
-    def _kept(
+    def _kept[AnyResult: Result](
         self, kind: type[AnyResult], measure: Callable[..., AnyResult], test: Split, options: dict[str, Any]
     ) -> AnyResult:
         scratch = self.place / "measured" / fingerprint.of_arrays(_question(test, kind.kind, options))

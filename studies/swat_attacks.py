@@ -1,7 +1,5 @@
 """The SWAT paper's measures of robustness: figure 4, table 2 and figure 5."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The SWAT paper's views of clean and adversarial logits: figures 6 and 7, and the t-SNE."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple

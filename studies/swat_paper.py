@@ -1,7 +1,5 @@
 """The experiments of Lee, Lee, Kim and Lee (2024)."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from studies import command, pages, swat_attacks, swat_logits

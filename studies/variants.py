@@ -1,7 +1,6 @@
 """The ways to train that the ablation compares. Each changes one thing in the default recipe."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 from collections.abc import Callable
 
@@ -37,7 +36,7 @@ class Variant:
     label_smoothing: float = 0.0
 
     def at_twice_the_rate(self) -> Variant:
-        return dataclasses.replace(self, learning_rate=2 * self.learning_rate)
+        return copy.replace(self, learning_rate=2 * self.learning_rate)
 
     @property
     def label(self) -> str:

@@ -1,7 +1,5 @@
 """The geometry of a threat: the inputs that an attacker can reach from each example."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

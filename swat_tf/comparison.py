@@ -1,9 +1,8 @@
 """Trains several methods on one network, data set and budget, and attacks them all alike."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
+import copy
 import dataclasses
 import os
 import shutil
@@ -37,7 +36,7 @@ DEFAULT_METHODS = ("swat", "sat", "pgd", "natural")
 RESULT_FILE, TABLE_FILE, REPORT_FILE, RUNS = "comparison.json", "comparison.csv", "report.html", "runs"
 _CURVE_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 
-Methods = Sequence[str | Method] | Mapping[str, str | Method]
+type Methods = Sequence[str | Method] | Mapping[str, str | Method]
 
 
 def compare(
@@ -216,8 +215,8 @@ class _Runner:
         except OSError:  # A full disk is no fault of the method's.
             raise
         except Exception as error:
-            return dataclasses.replace(run, error=describe_failure(error))
-        run = dataclasses.replace(run, training_seconds=seconds, measurement=found)
+            return copy.replace(run, error=describe_failure(error))
+        run = copy.replace(run, training_seconds=seconds, measurement=found)
         if place:
             documents.write(place / record, "comparison run", dataclasses.asdict(run))
             shutil.rmtree(place / "attacks", ignore_errors=True)

@@ -1,7 +1,5 @@
 """Saves an object as its constructor's arguments."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns inputs and labels, as users bring them, into float32 examples and class indices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What searches and comparisons hold fixed while they train many models: a network, a recipe and a threat."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import inspect

@@ -1,7 +1,5 @@
 """Optional features say what to install when their packages are missing."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Frees the graphs of a finished run, so that memory stays level over many."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import inspect

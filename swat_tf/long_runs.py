@@ -1,7 +1,5 @@
 """What searches and comparisons need to run unattended: a folder of their own, and lines about each run."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import sys

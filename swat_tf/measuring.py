@@ -1,7 +1,5 @@
 """Attacks one trained model of a search or a comparison."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import Any

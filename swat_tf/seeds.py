@@ -1,7 +1,5 @@
 """Seeds for TensorFlow's stateless random operations."""
 
-from __future__ import annotations
-
 import random
 from typing import Any
 

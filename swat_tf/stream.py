@@ -1,7 +1,5 @@
 """Reads arrays or a dataset once, a chunk at a time, and draws a stratified sample on the way."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator

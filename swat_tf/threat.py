@@ -1,7 +1,5 @@
 """What the attacker may do: a norm, a budget and the range of valid inputs."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from typing import Any
@@ -11,7 +9,7 @@ from numpy.typing import ArrayLike
 
 NORMS = ("linf", "l2")
 
-Bounds = tuple[ArrayLike, ArrayLike] | None
+type Bounds = tuple[ArrayLike, ArrayLike] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,7 +161,7 @@ def _is_series(value: Any) -> bool:
 def _numbers(value: Any, name: str) -> np.ndarray:
     try:
         return np.asarray(value, "float64")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"`{name}` must hold numbers. Received: {value!r}.") from None
 
 

@@ -1,7 +1,5 @@
 """`swat-tf certify`: L2 certificates by randomized smoothing."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

@@ -1,7 +1,5 @@
 """`swat-tf compare`: several methods and seeds on one network, data set and budget."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

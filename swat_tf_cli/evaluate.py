@@ -1,8 +1,6 @@
 """`swat-tf evaluate`: attack a model, and say how much accuracy is left."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -98,7 +96,7 @@ def evaluate(
         _count_further_mistakes(result, **further)
     verdict = None
     if least is not None:
-        judged = [dataclasses.replace(result, complete=False) if cut_short else result, *further.values()]
+        judged = [copy.replace(result, complete=False) if cut_short else result, *further.values()]
         verdict = gate.judge(judged, "Robust accuracy", result.robust_accuracy, least, allow_warning or ())
     measuring.finish(request, opened, result, verdict, further=further, gallery=gallery)
     if cut_short:

@@ -1,7 +1,5 @@
 """What `tune` and `compare` share."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`--fail-under`: whether a result is good enough to release."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection, Sequence
 from fractions import Fraction
@@ -35,7 +33,7 @@ def threshold(text: str) -> float:
     is_percentage = text.strip().endswith("%")
     try:
         value = Fraction(text.strip().removesuffix("%")) / (100 if is_percentage else 1)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         value = Fraction(-1)
     if not (0 <= value < 1 or (value == 1 and is_percentage)):
         raise ValueError(

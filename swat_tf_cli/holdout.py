@@ -1,7 +1,5 @@
 """The test examples of a source that has none: those that training left out, which its export records."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:

@@ -1,7 +1,5 @@
 """What `evaluate` and `certify` share: their options, their checks and their output."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import tempfile

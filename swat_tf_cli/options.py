@@ -1,7 +1,5 @@
 """Options that several commands take."""
 
-from __future__ import annotations
-
 import csv
 import math
 import re
@@ -46,7 +44,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 def numbers(text: str, option: str) -> list[float]:
     try:
         return [float(Fraction(part)) for part in text.split(",")]
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise ValueError(f"{option} takes numbers such as 0.1 or 8/255. Received: {text!r}.") from None
 
 

@@ -1,7 +1,5 @@
 """`swat-tf serve`: a local stand-in for TensorFlow Serving."""
 
-from __future__ import annotations
-
 import contextlib
 import ipaddress
 import signal

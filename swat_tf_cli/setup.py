@@ -1,7 +1,6 @@
 """Turns the options of the commands that train into data, a recipe and a classifier."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 import os
 from pathlib import Path
@@ -138,7 +137,7 @@ def prepare(
     recipe.build_method()
     held_out = None if loaded.test else holdout.describe(loaded.train)
     train, test = (loaded.train, loaded.test) if loaded.test else holdout.divide(loaded.train)
-    loaded = dataclasses.replace(
+    loaded = copy.replace(
         loaded,
         train=swat_tf.data.subsample(train, train_examples),
         test=test,

@@ -1,14 +1,12 @@
 """Lets commands share options, as the fields of a dataclass."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-Command = Callable[..., None]
+type Command = Callable[..., None]
 
 
 def taking(shared: type, leading: int, other_flags: Mapping[str, str]) -> Callable[[Command], Command]:
@@ -17,11 +15,11 @@ def taking(shared: type, leading: int, other_flags: Mapping[str, str]) -> Callab
     The first `leading` of them come before the command's own options, and the others after. The library's
     errors name its arguments: each becomes the option of the same name, or that in `other_flags`.
     """
-    fields = inspect.signature(shared, eval_str=True).parameters
+    fields = inspect.signature(shared).parameters
     common = list(fields.values())
 
     def decorate(command: Command) -> Command:
-        _, *own = inspect.signature(command, eval_str=True).parameters.values()
+        _, *own = inspect.signature(command).parameters.values()
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*common[:leading], *own, *common[leading:])]
         flags = {p.name: "--" + p.name.replace("_", "-") for p in parameters} | dict(other_flags)
 

@@ -1,7 +1,5 @@
 """What every command shares: quiet start-up, one-line errors, progress bars and output."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging
@@ -51,7 +49,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say("Warning", "yellow", message)
                 command(*args, **options)
-        except (typer.Exit, typer.Abort):
+        except typer.Exit, typer.Abort:
             raise
         except (ValueError, OSError, ImportError, FloatingPointError, RuntimeError) as error:
             say("Error", "bold red", error)

@@ -1,7 +1,6 @@
 """Opens a model, and reads the data as that model's record says."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -98,7 +97,7 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
             notes.append("The model records no class order, so the data's is assumed: alphabetical for text.")
     held_out = record.details.get("held_out")
     if data.test is None and held_out and held_out == holdout.describe(data.evaluation):
-        data = dataclasses.replace(data, test=holdout.divide(data.evaluation)[1])
+        data = copy.replace(data, test=holdout.divide(data.evaluation)[1])
         notes.append("The model was trained on this data, so only the examples held out then were used.")
     elif data.test is None:
         notes.append(

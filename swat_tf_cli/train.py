@@ -1,7 +1,5 @@
 """`swat-tf train`: train, export, and attack the export."""
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 from collections.abc import Callable

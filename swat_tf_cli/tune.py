@@ -1,7 +1,5 @@
 """`swat-tf tune`: search, export the winner, and attack it beside the default setting."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 

@@ -4,6 +4,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Test processes run side by side, and their models are tiny.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Syntax that AutoGraph can't parse is otherwise only logged.
+os.environ.setdefault("AUTOGRAPH_STRICT_CONVERSION", "1")
 
 import swat_tf  # noqa: F401, I001
 

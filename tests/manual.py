@@ -1,6 +1,6 @@
 """Runs a page's Python blocks against the real library, with little data and few steps."""
 
-import dataclasses
+import copy
 import functools
 import inspect
 import re
@@ -22,7 +22,7 @@ def few_images(channels=1):
     data = load("fashion-mnist-sample")
     parts = subsample(data.train, 100), subsample(data.test, 10)
     train, test = ((x.repeat(channels, axis=3), y) for x, y in parts)
-    return dataclasses.replace(data, train=train, test=test)
+    return copy.replace(data, train=train, test=test)
 
 
 def load_little(source, **options):

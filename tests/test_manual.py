@@ -5,7 +5,6 @@ import os
 import re
 import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,8 +41,9 @@ def server(exported):
 def run(exported, server, tmp_path, monkeypatch):
     """Runs a page in a folder that holds the files that the pages speak of."""
     monkeypatch.chdir(tmp_path)
+    Path("saved_models").mkdir()
     for name in ("fashion", "fashion_mnist"):
-        shutil.copytree(exported, Path("saved_models", name))
+        exported.copy(Path("saved_models", name))
     for name in ("loans.csv", "new.csv"):
         Path(name).write_text("id,age,income,defaulted\n1,30,900,no\n2,41,400,yes\n")
     manual.shrink(monkeypatch)

@@ -1,7 +1,5 @@
 """Auto-PGD: PGD with momentum and a step size that halves when progress stalls."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 import tensorflow as tf

@@ -1,7 +1,5 @@
 """The base class of attacks."""
 
-from __future__ import annotations
-
 import numbers
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The Carlini-Wagner L2 attack."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """The DeepFool attack."""
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 import tensorflow as tf

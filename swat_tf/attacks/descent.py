@@ -1,7 +1,5 @@
 """FGSM and PGD, which share one step."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

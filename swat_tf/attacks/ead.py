@@ -1,7 +1,5 @@
 """The elastic-net attack."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

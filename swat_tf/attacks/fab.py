@@ -1,7 +1,5 @@
 """The targeted fast adaptive boundary attack."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

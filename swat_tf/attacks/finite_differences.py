@@ -1,7 +1,5 @@
 """Gradient ascent on a model that gives no gradients."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any

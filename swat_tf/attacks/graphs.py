@@ -1,7 +1,5 @@
 """Traces each piece of work on a model once, for any batch size and any epsilon."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Hashable

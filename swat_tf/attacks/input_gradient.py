@@ -1,7 +1,5 @@
 """Gradients with respect to the input, with a short cut through a network's first convolution."""
 
-from __future__ import annotations
-
 import numpy as np
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """One model and one stream of examples: what evaluation, curves, distortion and certification start from."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +19,7 @@ from swat_tf.threat import Threat
 if TYPE_CHECKING:
     from swat_tf.attacks.base import Attack
 
-Progress = Callable[[int, int | None, str], None]
+type Progress = Callable[[int, int | None, str], None]
 
 
 class Attacked(NamedTuple):

@@ -1,7 +1,5 @@
 """Keeps each finished batch in a folder, so that interrupted work goes on where it stopped."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +9,7 @@ import numpy as np
 
 from swat_tf.formats import atomic, fingerprint
 
-Arrays = tuple[np.ndarray, ...]
+type Arrays = tuple[np.ndarray, ...]
 
 
 class Journal:

@@ -1,8 +1,6 @@
 """What attacks that seek the smallest change have in common."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +21,7 @@ class MinimalAttack(Attack):
         unlimited = tf.where(ball.epsilon > 0, np.inf, 0.0)
         free = Ball(ball.center, "linf", unlimited, ball.lower, ball.upper)
         # XLA can't drop finished examples, and a training objective has a row for each.
-        found = self.minimize(dataclasses.replace(task, ball=free, stop_early=not task.training))
+        found = self.minimize(copy.replace(task, ball=free, stop_early=not task.training))
         return ball.project(tf.ensure_shape(found, ball.center.shape))
 
     def minimize(self, task: Task) -> tf.Tensor:

@@ -1,12 +1,10 @@
 """What attacks maximise. Each takes logits and class indices, and gives one value per example."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow as tf
 
-Objective = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+type Objective = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def logit_of(logits: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,5 @@
 """Turns a caller's model, data and options into a `Job`, new or resumed."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

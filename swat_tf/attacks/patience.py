@@ -6,14 +6,12 @@ made by a given step. They lie well below the slowest successful runs that we ha
 `benchmarks/evaluation_strength.py patience` counts what they lose.
 """
 
-from __future__ import annotations
-
 import tensorflow as tf
 
 from swat_tf.attacks import objectives
 from swat_tf.attacks.search import State
 
-Limits = dict[int, float]
+type Limits = dict[int, float]
 
 APGD: Limits = {3: 0.15, 5: 0.25, 10: 0.3, 25: 0.4, 45: 0.55, 60: 0.7}
 SHRINKING: Limits = {4: 0.45, 12: 0.6}

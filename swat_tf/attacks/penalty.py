@@ -1,7 +1,5 @@
 """The search that C&W and EAD share."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

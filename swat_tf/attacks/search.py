@@ -1,7 +1,5 @@
 """The loops that every iterative attack shares: keep the best point, and drop finished examples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ from swat_tf.attacks import objectives
 from swat_tf.attacks.task import Task
 
 # Tensors with one row per example.
-State = dict[str, tf.Tensor]
+type State = dict[str, tf.Tensor]
 
 
 class Visit(NamedTuple):
@@ -51,7 +49,7 @@ class Best(NamedTuple):
         )
 
 
-Step = Callable[[Task, tf.Tensor, State], tuple[Visit, State]]
+type Step = Callable[[Task, tf.Tensor, State], tuple[Visit, State]]
 
 
 def choose(condition: tf.Tensor, if_true: tf.Tensor, if_false: tf.Tensor) -> tf.Tensor:

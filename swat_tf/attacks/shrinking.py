@@ -1,8 +1,6 @@
 """Targeted PGD that starts in a larger ball."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 import math
 
 import keras
@@ -69,4 +67,4 @@ class ShrinkingPGD(Attack):
 
     def _widened(self, task: Task, step: tf.Tensor) -> Task:
         radius = _FIRST_RADIUS[task.ball.norm] ** self._shrinking_left(step)
-        return dataclasses.replace(task, ball=task.ball.scaled(radius))
+        return copy.replace(task, ball=task.ball.scaled(radius))

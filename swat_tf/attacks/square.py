@@ -1,7 +1,5 @@
 """The Square attack: a random search that needs only the model's scores."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,6 @@
 """What an attack is given: one batch, the model and the reachable inputs."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -42,12 +41,10 @@ class Task:
     validating: bool = False
 
     def gather(self, indices: tf.Tensor) -> Task:
-        return dataclasses.replace(
-            self, ball=self.ball.gather(indices), labels=tf.gather(self.labels, indices)
-        )
+        return copy.replace(self, ball=self.ball.gather(indices), labels=tf.gather(self.labels, indices))
 
     def reseeded(self, number: Any) -> Task:
-        return dataclasses.replace(self, seed=seeds.fold(self.seed, number))
+        return copy.replace(self, seed=seeds.fold(self.seed, number))
 
     def random_start(self) -> tf.Tensor:
         # Outside training all examples share one draw, so that no result depends on the batching.

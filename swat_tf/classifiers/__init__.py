@@ -1,7 +1,5 @@
 """One adapter that turns a live, exported or served model into logits and input gradients."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

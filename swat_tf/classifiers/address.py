@@ -1,7 +1,5 @@
 """The address of a served model, and the secrets that come with it."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import re

@@ -1,7 +1,5 @@
 """The one interface through which every attack and measurement sees a model."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 from collections.abc import Callable, Iterator

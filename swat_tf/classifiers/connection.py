@@ -1,21 +1,18 @@
 """What the REST and gRPC clients have in common."""
 
-from __future__ import annotations
-
 import abc
 import dataclasses
 import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from swat_tf.classifiers.address import Address
 
-Reply = TypeVar("Reply")
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 _FIRST_PAUSE_SECONDS = 0.2
 
@@ -82,7 +79,7 @@ class Connection(abc.ABC):
     def hang_up(self) -> None:  # noqa: B027
         """Ends a piece of work. A later request connects again."""
 
-    def retrying(self, attempt: Callable[[], Reply]) -> Reply:
+    def retrying[Reply](self, attempt: Callable[[], Reply]) -> Reply:
         failures = 0
         while True:
             try:

@@ -1,7 +1,5 @@
 """SavedModels, ours and others', and functions that declare their input."""
 
-from __future__ import annotations
-
 import hashlib
 from pathlib import Path
 from typing import Any

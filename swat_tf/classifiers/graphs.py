@@ -1,7 +1,5 @@
 """Looks inside a traced model, for what nested functions and integer inputs hide from a gradient."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +41,7 @@ def flattened(function: Any) -> Any | None:
         flat = inline(function)
         if has_calls(flat):  # What is marked for XLA is never inlined.
             flat = inline(_imported(_without_xla(flat.graph.as_graph_def()), flat, flat.inputs[0].dtype))
-    except (ValueError, tf.errors.OpError):  # It holds a lookup table, or changes its variables.
+    except ValueError, tf.errors.OpError:  # It holds a lookup table, or changes its variables.
         return None
     return flat
 

@@ -1,7 +1,5 @@
 """A client of TensorFlow Serving's gRPC API."""
 
-from __future__ import annotations
-
 import weakref
 from pathlib import Path
 from typing import Any

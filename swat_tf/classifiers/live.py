@@ -1,7 +1,5 @@
 """Keras models and plain functions in this process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -48,7 +46,7 @@ class LiveClassifier(LocalClassifier):
         if size is not None:
             try:
                 takes_any = len(self.outputs(tf.zeros([size + 1, *self._model_shape]))) == size + 1
-            except (ValueError, tf.errors.InvalidArgumentError):
+            except ValueError, tf.errors.InvalidArgumentError:
                 takes_any = False
             self.batch_size = None if takes_any else size
         super()._inspect()

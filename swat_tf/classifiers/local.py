@@ -1,7 +1,5 @@
 """What live and exported models share: their graph is at hand, so it can be read."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@ A float32 probability rounds to 0 or 1 long before its logit stops moving. The o
 (softmax, sigmoid, averages, ratios) all have a counterpart on logarithms that doesn't.
 """
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -3,8 +3,6 @@
 Attacks on a saturated softmax get zero gradients, which makes a model look robust.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A client of TensorFlow Serving's REST API."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from typing import Any
@@ -39,7 +37,7 @@ class RestConnection(Connection):
                 name: json_format.ParseDict(signature, SignatureDef(), ignore_unknown_fields=True)
                 for name, signature in found.items()
             }
-        except (KeyError, TypeError, AttributeError, json_format.ParseError):
+        except KeyError, TypeError, AttributeError, json_format.ParseError:
             raise ValueError("It isn't TensorFlow Serving's model metadata.") from None
 
     @json_tensors.without_garbage_collection()

@@ -1,7 +1,5 @@
 """A model behind TensorFlow Serving, as an operation that attacks can trace and differentiate."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -1,7 +1,5 @@
 """Chooses the signature of a SavedModel to attack, on disk or served, and reads what it takes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 import tensorflow as tf

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-Split = tuple[np.ndarray, np.ndarray]
+type Split = tuple[np.ndarray, np.ndarray]
 
 MAX_VALUES = 4_000_000_000  # In one split: 16 GB as float32.
 

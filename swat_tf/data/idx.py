@@ -13,7 +13,7 @@ from swat_tf.data.containers import Stored, check_size
 _NAME = re.compile(r"(.*?)(images|labels)[-._]idx\d[-._]ubyte(\.gz)?", re.IGNORECASE)
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
-Files = dict[str, dict[str, Path]]
+type Files = dict[str, dict[str, Path]]
 
 
 def find(folder: Path) -> Files:
@@ -50,7 +50,7 @@ def _array(path: Path) -> np.ndarray:
             dtype = np.dtype(_TYPES[magic[2]])
             size = math.prod(shape) * dtype.itemsize
             content = file.read(size + 1)
-    except (EOFError, gzip.BadGzipFile, zlib.error):
+    except EOFError, gzip.BadGzipFile, zlib.error:
         raise ValueError(damaged) from None
     if len(content) != size:
         raise ValueError(damaged)

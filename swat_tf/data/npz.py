@@ -25,7 +25,7 @@ def read(path: Path) -> Stored:
                 for part, pair in _pairs(keys, path).items()
             }
             names = _array(archive, "class_names").astype(str).tolist() if "class_names" in keys else None
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except zipfile.BadZipFile, zlib.error, EOFError:
         raise ValueError(f"{path} is cut short or is not an .npz file. Write it with numpy.savez.") from None
     return Stored(splits, names)
 

@@ -1,7 +1,5 @@
 """Reads a CSV file as spreadsheets save it: any usual separator, a title above the header, empty rows."""
 
-from __future__ import annotations
-
 import collections
 import csv
 import itertools
@@ -18,7 +16,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
 
-Rows = list[list[str]]
+type Rows = list[list[str]]
 
 
 def read_sheet(path: Path) -> pd.DataFrame:

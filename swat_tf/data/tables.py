@@ -1,7 +1,5 @@
 """Tables of numeric features with a column of labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -93,7 +93,8 @@ def _climb(
         moved = current + tf.gather(turns, step) * tf.math.l2_normalize(tangent, axis=1, epsilon=1e-30)
         best = tf.where((cost > best_cost)[:, None], current, best)
         following = (tf.math.l2_normalize(moved, axis=1), best, tf.maximum(cost, best_cost))
-        return step + 1, *map(tf.ensure_shape, following, (current.shape, current.shape, best_cost.shape))
+        shapes = (current.shape, current.shape, best_cost.shape)
+        return step + 1, *tf.nest.map_structure(tf.ensure_shape, following, shapes)
 
     _, _, best, best_cost = tf.while_loop(
         lambda step, *_: step <= steps,

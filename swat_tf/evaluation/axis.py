@@ -1,7 +1,6 @@
 """The budgets of a curve around one threat."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 from collections.abc import Iterable
 from typing import Any
@@ -30,7 +29,7 @@ class Axis:
 
     def threat_at(self, epsilon: float) -> Threat:
         """Raises for a budget as wide as the input range."""
-        return dataclasses.replace(self.threat, epsilon=epsilon * np.asarray(self.feature_scale))
+        return copy.replace(self.threat, epsilon=epsilon * np.asarray(self.feature_scale))
 
     def allows(self, epsilon: float) -> bool:
         try:

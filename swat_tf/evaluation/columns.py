@@ -1,7 +1,5 @@
 """Collects per-example values chunk by chunk."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Accuracy as a function of epsilon."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The smallest change that makes a model wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Takes examples through a plan's attacks, and gathers the evidence for the masking checks on the way."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any

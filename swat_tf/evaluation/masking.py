@@ -3,8 +3,6 @@
 Each check is a function from evidence to a warning or None. docs/warnings.md says what to do about each.
 """
 
-from __future__ import annotations
-
 import dataclasses
 
 from swat_tf.results import ResultWarning

@@ -1,7 +1,5 @@
 """Clear errors for the options of `evaluate` that another measurement doesn't have."""
 
-from __future__ import annotations
-
 from typing import Any
 
 

@@ -1,7 +1,5 @@
 """Certificates by randomized smoothing (Cohen et al. 2019)."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import Any

@@ -1,8 +1,7 @@
 """Which attacks run, in what order, and on which examples."""
 
-from __future__ import annotations
-
 import collections
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,7 +9,7 @@ from typing import Any, Literal
 from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, ShrinkingPGD, Square
 from swat_tf.attacks.job import Job
 
-Attacks = str | Attack | Sequence[Attack]
+type Attacks = str | Attack | Sequence[Attack]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,5 +130,5 @@ def _named(stages: list[Stage]) -> list[Stage]:
     for stage in stages:
         name = stage.name or stage.attack.name
         uses[name] += 1
-        named.append(dataclasses.replace(stage, name=name if uses[name] == 1 else f"{name}-{uses[name]}"))
+        named.append(copy.replace(stage, name=name if uses[name] == 1 else f"{name}-{uses[name]}"))
     return named

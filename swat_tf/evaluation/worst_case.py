@@ -1,7 +1,5 @@
 """Robust accuracy: the worst case, for each example, over several attacks."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Writes that either finish or leave the old contents whole."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """JSON documents that say what they are and which format version they follow."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

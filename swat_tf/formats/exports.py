@@ -1,7 +1,5 @@
 """The layout of an export: numbered SavedModels, their signatures, and the metadata beside them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 KIND = "export"

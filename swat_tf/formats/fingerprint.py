@@ -1,7 +1,5 @@
 """Short digests that tell whether weights, data or a network have changed."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import types
@@ -60,7 +58,7 @@ def _without_names(value: Any) -> Any:
 def _settings(value: Any) -> dict[str, Any]:
     try:
         return value.get_config()
-    except (NotImplementedError, TypeError):  # One argument can't be saved. The others still count.
+    except NotImplementedError, TypeError:  # One argument can't be saved. The others still count.
         return {k: v for k, v in vars(value).items() if k[0] != "_" and type(v) in (int, float, str)}
 
 

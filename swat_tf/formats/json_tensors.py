@@ -1,7 +1,5 @@
 """Tensors in the JSON of TensorFlow Serving's REST API, which allows NaN and Infinity."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import gc

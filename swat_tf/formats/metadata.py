@@ -1,7 +1,5 @@
 """What a wrapper or an export records about its classifier."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 from typing import Any

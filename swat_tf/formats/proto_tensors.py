@@ -1,7 +1,5 @@
 """Tensors in the messages of TensorFlow Serving's gRPC API, with few copies."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

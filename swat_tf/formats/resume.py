@@ -1,7 +1,5 @@
 """Folders in which long work keeps its progress."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Training methods, by class or by name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Adversarial logit pairing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,8 +1,6 @@
 """Adversarial training with domain adaptation."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 from typing import Any
 
 import keras
@@ -42,7 +40,7 @@ class ATDA(Method):
     def perturb(self, shard: Shard) -> tf.Tensor:
         task = shard.task
         if self.attack is None:
-            task = dataclasses.replace(task, labels=tf.argmax(task.logits(task.ball.center), 1, tf.int32))
+            task = copy.replace(task, labels=tf.argmax(task.logits(task.ball.center), 1, tf.int32))
         return shard.attack(task)
 
     def loss(self, batch: Batch) -> dict[str, tf.Tensor]:

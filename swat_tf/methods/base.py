@@ -1,7 +1,5 @@
 """The base class of training methods."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import keras
@@ -14,8 +12,8 @@ from swat_tf.methods.batch import Batch, Shard
 
 GUARDED: Literal["guarded"] = "guarded"
 
-AttackChoice = Attack | Literal["guarded"] | None
-Updates = list[tuple[keras.Variable, tf.Tensor]]
+type AttackChoice = Attack | Literal["guarded"] | None
+type Updates = list[tuple[keras.Variable, tf.Tensor]]
 
 
 class Method(keras.layers.Layer):

@@ -1,8 +1,7 @@
 """What the training step shows a method."""
 
-from __future__ import annotations
-
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -62,21 +61,14 @@ class Batch:
     perturbed: tf.Tensor
     run_pass: Callable[[str], Pass]
     input_gradient: tf.Tensor | None = None
-    _passes: dict[str, Pass] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
-    @property
+    @functools.cached_property
     def clean(self) -> Pass:
-        return self._once("clean")
+        return self.run_pass("clean")
 
-    @property
+    @functools.cached_property
     def adversarial(self) -> Pass:
-        return self._once("adversarial")
-
-    def _once(self, name: str) -> Pass:
-        # In Python 3.11 `cached_property` holds one lock for all instances, on which replicas deadlock.
-        if name not in self._passes:
-            self._passes[name] = self.run_pass(name)
-        return self._passes[name]
+        return self.run_pass("adversarial")
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
         """The mean of one value per example, weighted as Keras weights a loss."""

@@ -1,7 +1,5 @@
 """Training under Gaussian noise."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """Training on adversarial examples alone."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """Misclassification-aware adversarial training."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """Training on clean and adversarial examples together."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """Noise-FGSM training."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

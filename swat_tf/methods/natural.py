@@ -1,7 +1,5 @@
 """Training with no adversary."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

@@ -1,7 +1,5 @@
 """The prototype conformity loss."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """Sinkhorn adversarial training."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

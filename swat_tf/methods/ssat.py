@@ -1,7 +1,5 @@
 """Stable single-step adversarial training."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,8 +1,6 @@
 """TRADES."""
 
-from __future__ import annotations
-
-import dataclasses
+import copy
 from typing import Any
 
 import keras
@@ -51,7 +49,7 @@ class TRADES(Method):
         task = shard.task
         if self.attack is None:
             clean = task.logits(task.ball.center)
-            task = dataclasses.replace(task, objective=lambda logits, _: kl_divergence(clean, logits))
+            task = copy.replace(task, objective=lambda logits, _: kl_divergence(clean, logits))
         return shard.attack(task)
 
     def loss(self, batch: Batch) -> dict[str, tf.Tensor]:

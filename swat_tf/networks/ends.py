@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import KerasTensor as Tensor
 
-PerChannel = float | Sequence[float] | np.ndarray | None
+type PerChannel = float | Sequence[float] | np.ndarray | None
 
 
 def normalized_input(input_shape: Sequence[int], mean: PerChannel, std: PerChannel) -> tuple[Tensor, Tensor]:

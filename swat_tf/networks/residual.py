@@ -59,7 +59,7 @@ def preact_resnet18(
     return classifier(inputs, _pool(_activate(x)), num_classes, "preact_resnet18")
 
 
-Block = Callable[[Tensor, int, int], Tensor]
+type Block = Callable[[Tensor, int, int], Tensor]
 
 
 def _resnet(x: Tensor, block: Block, depth: int) -> Tensor:

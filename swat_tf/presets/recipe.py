@@ -1,7 +1,6 @@
 """One recipe's settings, and how they become a trained model."""
 
-from __future__ import annotations
-
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -80,7 +79,7 @@ class Preset:
         """
         if learning_rate is not None:
             optimizer = changes.get("optimizer") or self.optimizer
-            changes["optimizer"] = dataclasses.replace(optimizer, learning_rate=learning_rate)
+            changes["optimizer"] = copy.replace(optimizer, learning_rate=learning_rate)
         changes = {name: value for name, value in changes.items() if value is not None}
         method = changes.get("method", self.method)
         if method != self.method and not all(m in _PAPER_SWAT for m in (method, self.method)):
@@ -88,9 +87,9 @@ class Preset:
         if changes.get("network", self.network) != self.network:
             scaling = {k: v for k, v in self.network_options.items() if k in ("mean", "std")}
             changes.setdefault("network_options", scaling)
-        changed = dataclasses.replace(self, **changes)
+        changed = copy.replace(self, **changes)
         kept = {name for name in self.stated if np.array_equal(getattr(self, name), getattr(changed, name))}
-        return dataclasses.replace(changed, stated=frozenset(kept))
+        return copy.replace(changed, stated=frozenset(kept))
 
     def build_classifier(self, data: Data) -> keras.Model:
         """A new network for `data`. For tables and sequences it standardises each feature itself."""

@@ -1,6 +1,6 @@
 """The one table of settings that commands, searches and benchmarks read."""
 
-import dataclasses
+import copy
 from typing import Any
 
 from swat_tf.data import Data
@@ -77,7 +77,7 @@ _SAT_RESNET = Preset(
     stated=_SWAT_STATES | {"network_options", "epochs", "batch_size", "augment", "optimizer"},
 )
 # They lower the wide network's rate after 60, 150 and 230 epochs, and give no total.
-_SAT_WIDE = dataclasses.replace(
+_SAT_WIDE = copy.replace(
     _SAT_RESNET,
     name="sat-cifar10-wide-resnet",
     network="wide-resnet-28-10",
@@ -88,9 +88,7 @@ _SAT_WIDE = dataclasses.replace(
 _SAT = [
     _SAT_RESNET,
     _SAT_WIDE,
-    dataclasses.replace(
-        _SAT_WIDE, name="sat-cifar100-wide-resnet", data="cifar100", network_options=_CIFAR100
-    ),
+    copy.replace(_SAT_WIDE, name="sat-cifar100-wide-resnet", data="cifar100", network_options=_CIFAR100),
 ]
 
 # The default recipe, at each data set's usual epsilon.

@@ -1,7 +1,5 @@
 """What the names of attacks and warnings mean, for a reader who doesn't have the manual."""
 
-from __future__ import annotations
-
 import re
 
 from swat_tf.results import Result

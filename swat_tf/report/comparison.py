@@ -1,7 +1,5 @@
 """The report on a comparison: one table, and every method's curve on one chart."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

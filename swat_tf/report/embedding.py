@@ -1,7 +1,5 @@
 """The SWAT paper's t-SNE of clean and adversarial logits."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

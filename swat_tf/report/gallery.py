@@ -1,7 +1,5 @@
 """Examples that an attack broke: as pictures for images, and as the largest changes for anything else."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple

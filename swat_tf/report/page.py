@@ -1,7 +1,5 @@
 """Fills a template. Every page extends `base.html`, and `parts.html` has the macros that pages share."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 from typing import Any

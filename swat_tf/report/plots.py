@@ -3,8 +3,6 @@
 Legends are left to the page, where long names wrap. Other text that may be the user's goes through `label`.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import dataclasses

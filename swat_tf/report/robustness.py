@@ -1,7 +1,5 @@
 """The report on one model: any of its evaluations, curves, distortions and certificates."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The report on a search: its winner, its Pareto front, and the score by setting."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What every result has: its examples, its warnings, its tables and its JSON form."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import statistics

@@ -1,7 +1,5 @@
 """The result of `certify`."""
 
-from __future__ import annotations
-
 import dataclasses
 import statistics
 

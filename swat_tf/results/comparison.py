@@ -1,7 +1,5 @@
 """The result of `compare`."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import os

@@ -1,7 +1,5 @@
 """The result of `accuracy_curve`, and the area under it."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

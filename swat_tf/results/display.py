@@ -1,7 +1,5 @@
 """Shows a result's tables in a terminal or a notebook. Users' text stays text in both."""
 
-from __future__ import annotations
-
 import html
 import io
 from collections.abc import Sequence
@@ -16,7 +14,7 @@ class Table(NamedTuple):
 
 
 # A line of text, or a table. The first block is the title.
-Block = str | Table
+type Block = str | Table
 
 
 class Displayed:

@@ -1,7 +1,5 @@
 """The result of `minimal_distortion`."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

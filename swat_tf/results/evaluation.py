@@ -1,7 +1,5 @@
 """The result of `evaluate`."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any, NamedTuple
 

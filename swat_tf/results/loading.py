@@ -1,7 +1,5 @@
 """Opens a saved result of any kind."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     kinds |= {cls.kind: cls for cls in Result.__subclasses__()}
     try:
         kind = kinds[orjson.loads(Path(path).expanduser().read_bytes())["format"]]
-    except (orjson.JSONDecodeError, KeyError, TypeError):
+    except orjson.JSONDecodeError, KeyError, TypeError:
         raise ValueError(f"{path} is not a swat-tf result.") from None
     return kind.load(path)

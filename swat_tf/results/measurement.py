@@ -1,7 +1,5 @@
 """The figures that searches and comparisons keep of each trained model, and the tables made of them."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from typing import TYPE_CHECKING, Any, Self

@@ -1,7 +1,5 @@
 """The trials of a search, and which of them won."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Writes a classifier as the next version of a SavedModel."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

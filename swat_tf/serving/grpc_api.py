@@ -1,7 +1,5 @@
 """TensorFlow Serving's gRPC API: Predict, GetModelMetadata and GetModelStatus."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The status and metadata messages, which REST and gRPC share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

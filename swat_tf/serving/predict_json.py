@@ -1,7 +1,5 @@
 """The REST API's predict call, in its row (`instances`) and column (`inputs`) formats."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The versions of one model on disk, loaded when asked for, and the checks on a request to one."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import threading
@@ -115,7 +113,7 @@ class Repository:
         version = max(found) if version is None else version
         try:
             return self._open(version, found[version])
-        except (ValueError, OSError):
+        except ValueError, OSError:
             raise Refusal(f"Version {version} of {name} can't be loaded.", "UNAVAILABLE") from None
 
     def _open(self, version: int, path: Path | None = None) -> Servable:

@@ -1,7 +1,5 @@
 """TensorFlow Serving's REST API: status, metadata and predict."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A local stand-in for TensorFlow Serving."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import contextlib
 import os

@@ -1,7 +1,5 @@
 """Runs BatchNorm as one operation while training on a CPU. Keras spells it out in a dozen slow ones."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence

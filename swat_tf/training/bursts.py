@@ -4,8 +4,6 @@ Between two calls Python works and the other cores wait, which costs a small net
 Keras's `steps_per_execution` is fixed, so it would make a large network deaf to Ctrl-C for minutes.
 """
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Iterator, Sequence

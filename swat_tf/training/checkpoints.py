@@ -1,7 +1,5 @@
 """Lets `fit(directory=...)` go on from its last finished epoch."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """One replica's examples and labels, as the training and validation steps take them."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -21,8 +19,6 @@ class Examples:
     def __init__(self, model: AdversarialModel, data: Any) -> None:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
         self._model = model
-        if x.shape.rank is None:  # As after `numpy_function`.
-            x = tf.ensure_shape(x, [None, *(model.example_shape or ())])
         self.replicas = Replicas(x)
         self.x = self.replicas.fill(tf.cast(x, tf.float32))
         if y.dtype == tf.string:

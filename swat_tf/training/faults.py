@@ -1,7 +1,5 @@
 """Finds, inside the graph, a step that must not be taken, and explains it afterwards."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 
@@ -14,7 +12,7 @@ class TrainingDiverged(FloatingPointError):
 
 
 # Each cause comes with whether it holds on this replica.
-Checks = list[tuple[Exception, tf.Tensor]]
+type Checks = list[tuple[Exception, tf.Tensor]]
 
 
 def of_data(x: tf.Tensor, threat: Threat, labels: tf.Tensor, num_classes: int) -> Checks:

@@ -1,7 +1,5 @@
 """Turns arrays into batches that are reshuffled every epoch."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +10,7 @@ import tensorflow as tf
 from swat_tf import seeds
 from swat_tf.examples import as_labels
 
-Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+type Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Arrays(NamedTuple):

@@ -1,7 +1,5 @@
 """The collapse guard: notices when a network defeats its training attack and nothing stronger."""
 
-from __future__ import annotations
-
 import math
 import warnings
 

@@ -1,7 +1,5 @@
 """Checks the data given to `fit` and `evaluate`, before any step runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """The figures that `fit` and `evaluate` report."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import keras

@@ -1,7 +1,5 @@
 """The Keras model that users train."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import warnings

@@ -1,7 +1,5 @@
 """Runs the classifier as a pure function, so that a step changes nothing until it is known to be good."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import warnings
@@ -22,7 +20,7 @@ from swat_tf.training import batch_norm
 _AUGMENTATION_DRAWS = 16
 
 # Values for some of the classifier's variables, by `id`.
-State = dict[int, tuple[keras.Variable, tf.Tensor]]
+type State = dict[int, tuple[keras.Variable, tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)

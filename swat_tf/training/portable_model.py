@@ -1,7 +1,5 @@
 """What `keras.Model` lacks for long runs on several machines, whatever is being trained."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 

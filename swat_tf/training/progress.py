@@ -1,7 +1,5 @@
 """How far training has come. It is saved with the model, and every random draw follows from it."""
 
-from __future__ import annotations
-
 import keras
 import tensorflow as tf
 

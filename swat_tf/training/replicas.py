@@ -1,7 +1,5 @@
 """Makes the replicas of a distribution strategy act as one device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

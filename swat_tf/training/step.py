@@ -1,7 +1,5 @@
 """The one training step, whatever the method."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """The part of training that runs between steps: the warm-up's plan, the shuffle, faults and warnings."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """The validation step: accuracy on clean examples and under a multi-step attack at the full epsilon."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import tensorflow as tf

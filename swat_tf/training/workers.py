@@ -1,7 +1,5 @@
 """Training on several machines: only the chief writes, and nobody leaves early."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

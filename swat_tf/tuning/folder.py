@@ -1,7 +1,5 @@
 """The layout of a search's folder."""
 
-from __future__ import annotations
-
 import dataclasses
 from pathlib import Path
 from typing import Any

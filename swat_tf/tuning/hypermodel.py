@@ -1,7 +1,5 @@
 """The search space and the scoring of `swat_tf.tune`, for any stock Keras Tuner tuner."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Scores a trained trial, and decides whether its score can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Keras Tuner's oracles, made to start from the default setting and to survive being killed."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

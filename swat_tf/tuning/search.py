@@ -1,7 +1,5 @@
 """`tune`: from data to an exported winner."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import re

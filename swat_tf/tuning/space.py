@@ -1,7 +1,5 @@
 """The three settings that every search varies, and their ranges."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +12,7 @@ from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.search import LAMBDA, LEARNING_RATE, TRAINING_EPSILON
 
-Ranges = Mapping[str, float | tuple[float, float]]
+type Ranges = Mapping[str, float | tuple[float, float]]
 
 # As multiples of the default setting.
 _RANGES = {LAMBDA: (1 / 8, 4.0), TRAINING_EPSILON: (0.75, 1.5), LEARNING_RATE: (1 / 4, 4.0)}

@@ -1,7 +1,5 @@
 """Runs the trials that the oracle hands out, alone or as one of Keras Tuner's workers."""
 
-from __future__ import annotations
-
 import shutil
 import time
 from collections.abc import Callable

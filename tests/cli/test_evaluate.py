@@ -1,6 +1,6 @@
 """`swat-tf evaluate` and `swat-tf certify`, on linear models whose right answers are known."""
 
-import dataclasses
+import copy
 import json
 import os
 import subprocess
@@ -266,7 +266,7 @@ def seven_of_ten():
 )
 def test_the_gate(seven_of_ten, least, code, allowed, complete, passes):
     warnings = [ResultWarning(code, "")] if code else []
-    result = dataclasses.replace(seven_of_ten, warnings=warnings, complete=complete)
+    result = copy.replace(seven_of_ten, warnings=warnings, complete=complete)
     for results in ([result], [seven_of_ten, result]):
         assert gate.judge(results, "Robust accuracy", 0.7, least, allowed).passed is passes
 

@@ -1,4 +1,3 @@
-import shutil
 import signal
 import subprocess
 import sys
@@ -118,7 +117,7 @@ def test_a_reordered_dataset_is_refused(tmp_path):
 
 
 def test_a_stored_folder_still_resumes(tmp_path, attacked_batches):
-    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "evaluation-folder", tmp_path / "folder")
+    folder = (ROOT / "tests" / "fixtures" / "evaluation-folder").copy(tmp_path / "folder")
     assert stored_work(folder).robust.tolist() == [True, False]
     assert not attacked_batches
 

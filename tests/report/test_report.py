@@ -1,7 +1,7 @@
 """The report on one model, from results whose figures are set here. Most tests read it in Chromium."""
 
 import base64
-import dataclasses
+import copy
 import io
 import re
 import shutil
@@ -50,7 +50,7 @@ def evaluation(shape=(8, 8, 1), **changes):
         adversarial_logits=np.where(broken[:, None], np.roll(logits, 1, axis=1), logits),
         gallery=Gallery(np.array([28, 29]), clean, attacked),
     )
-    return dataclasses.replace(result, **changes)
+    return copy.replace(result, **changes)
 
 
 def plain(shape=(8, 8, 1), **changes):
@@ -196,8 +196,8 @@ def test_results_with_nothing_to_draw_say_so(show, tmp_path):
         evaluation(
             clean_logits=same, adversarial_logits=same, threat=Threat([0.1, 0.0], "l2", None), gallery=None
         ),
-        dataclasses.replace(DISTORTION, success=ROWS < 0),
-        dataclasses.replace(CERTIFICATION, draws=2, predictions=np.full(40, -1), radii=np.zeros(40)),
+        copy.replace(DISTORTION, success=ROWS < 0),
+        copy.replace(CERTIFICATION, draws=2, predictions=np.full(40, -1), radii=np.zeros(40)),
         gallery=True,
     )
     text = page.inner_text("main")

@@ -130,10 +130,10 @@ def test_a_foreign_model_with_a_fixed_batch_and_uint8_input(tmp_path, protocol):
 
 
 def test_the_version_is_pinned_when_the_work_starts(versions, tmp_path, protocol):
-    shutil.copytree(versions / "1", tmp_path / "1")
+    (versions / "1").copy(tmp_path / "1")
     with serving(tmp_path) as server:
         first = opened(getattr(server, protocol))
-        shutil.copytree(versions / "2", tmp_path / "2")
+        (versions / "2").copy(tmp_path / "2")
         second = opened(getattr(server, protocol))
         assert (first.version, second.version) == (1, 2)
         assert first.fingerprint() != second.fingerprint()

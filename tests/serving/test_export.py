@@ -73,7 +73,7 @@ def test_a_wrappers_threat_and_classes_are_recorded(tmp_path):
 
 
 def test_a_parent_folder_is_pinned_to_its_newest_version(tmp_path):
-    shutil.copytree(FIXTURE / "1", tmp_path / "9")
+    (FIXTURE / "1").copy(tmp_path / "9")
     assert swat_tf.export(linear_model(2 * WEIGHTS, BIASES), tmp_path).name == "10"
     newest = classifiers.load(tmp_path)
     swat_tf.export(linear_model(3 * WEIGHTS, BIASES), tmp_path)
@@ -92,7 +92,7 @@ def test_the_stored_format_still_opens():
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    record = shutil.copytree(FIXTURE / "1", tmp_path / "1") / "assets.extra" / "swat_tf.json"
+    record = (FIXTURE / "1").copy(tmp_path / "1") / "assets.extra" / "swat_tf.json"
     record.write_text(json.dumps({**json.loads(record.read_text()), "format_version": 99}))
     with pytest.raises(ValueError, match="Upgrade swat-tf"):
         classifiers.load(tmp_path)
@@ -112,7 +112,7 @@ def test_an_export_that_loses_the_race_for_a_number_takes_the_next(tmp_path, mon
 
     def after_a_rival(source, target):
         if target.name == "1":
-            shutil.copytree(FIXTURE / "1", target)
+            (FIXTURE / "1").copy(target)
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", after_a_rival)
@@ -121,7 +121,7 @@ def test_an_export_that_loses_the_race_for_a_number_takes_the_next(tmp_path, mon
 
 
 def test_a_killed_export_leaves_no_version_and_an_export_loads_without_this_package(tmp_path):
-    shutil.copytree(FIXTURE / "1", tmp_path / "1")
+    (FIXTURE / "1").copy(tmp_path / "1")
     path = swat_tf.export(linear_model(WEIGHTS, BIASES), tmp_path, gradients=True)
     killed = run_python(
         """

@@ -3,7 +3,6 @@
 import concurrent.futures
 import http.client
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -281,7 +280,7 @@ def test_a_folder_with_no_model_is_refused(tmp_path):
 
 
 def test_the_command_serves_a_version_until_it_is_stopped(versions, tmp_path):
-    folder = shutil.copytree(versions / "2", tmp_path / "my model" / "2")
+    folder = (versions / "2").copy(tmp_path / "my model" / "2")
     command = [sys.executable, "-c", "import swat_tf_cli; swat_tf_cli.main()", "serve", folder]
     with subprocess.Popen(
         [*command, "--rest-port=0", "--grpc-port=0"], stdout=subprocess.PIPE, text=True

@@ -1,6 +1,6 @@
 """The papers' commands, on a toy problem."""
 
-import dataclasses
+import copy
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def test_the_commands_write_their_pages_share_a_model_and_resume(tmp_path, monke
     x = np.eye(3)[y] + random.normal(0, 0.1, (320, 3))
     np.savez(tmp_path / "toy.npz", x_train=x[:64], y_train=y[:64], x_test=x[64:], y_test=y[64:])
     few = dict.fromkeys(("test_examples", "cw_examples", "ead_examples", "certified_examples", "draws"), 12)
-    tiny = dataclasses.replace(budgets.BUDGETS["two-core"], epochs=4, embedded_examples=6, **few)
+    tiny = copy.replace(budgets.BUDGETS["two-core"], epochs=4, embedded_examples=6, **few)
     monkeypatch.setitem(budgets.BUDGETS, "two-core", tiny)
     # Tracing each attack is most of the time.
     monkeypatch.setitem(suites.SUITES, "quick", lambda: [suites.Stage(sat_poster.TEST_PGD.build(), "all")])

@@ -1,7 +1,7 @@
 """Stored searches and comparisons of format 1, and how they are shown."""
 
+import copy
 import csv
-import dataclasses
 import html
 import json
 from pathlib import Path
@@ -55,13 +55,11 @@ def test_a_newer_format_is_refused(kind, path, tmp_path):
 def named_search():
     result = SearchResult.load(SEARCH / "search.json")
     result.records = [
-        dataclasses.replace(trial, hyperparameters=trial.hyperparameters | {NAME: NAME, "score": 5})
+        copy.replace(trial, hyperparameters=trial.hyperparameters | {NAME: NAME, "score": 5})
         for trial in result.records
     ]
     result.records.append(
-        dataclasses.replace(
-            result.records[0], number=2, status="failed", score=None, measurement=None, reason=NAME
-        )
+        copy.replace(result.records[0], number=2, status="failed", score=None, measurement=None, reason=NAME)
     )
     assert list(result.trials["hp/score"]) == [5] * 3
     return result, result.trials, swat_tf.report.write_search, 5
@@ -69,7 +67,7 @@ def named_search():
 
 def named_comparison():
     result = Comparison.load(COMPARISON / "comparison.json")
-    result.records = [dataclasses.replace(run, method=NAME) for run in result.records]
+    result.records = [copy.replace(run, method=NAME) for run in result.records]
     result.records.append(Run(method="other", seed=0, epochs=2, error=NAME))
     return result, result.table, swat_tf.report.write_comparison, 1
 
