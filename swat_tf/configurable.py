@@ -1,9 +1,17 @@
 """Saves an object as its constructor's arguments."""
 
+import annotationlib
 import inspect
 from typing import Any
 
 import keras
+
+
+def parameters_of(function: Any) -> list[inspect.Parameter]:
+    """Leaves the annotations unevaluated: they may name what is imported only for type checking."""
+    return list(
+        inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters.values()
+    )
 
 
 def constructor_arguments(instance: object, base: type) -> dict[str, Any]:
@@ -11,7 +19,7 @@ def constructor_arguments(instance: object, base: type) -> dict[str, Any]:
     arguments = {}
     for cls in type(instance).__mro__:
         if issubclass(cls, base) and "__init__" in vars(cls):
-            parameters = list(inspect.signature(vars(cls)["__init__"]).parameters.values())[1:]
+            parameters = parameters_of(vars(cls)["__init__"])[1:]
             named = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
             arguments.update({name: getattr(instance, name) for name in named})
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import tensorflow as tf
 from swat_tf import presets, stream
 from swat_tf.arguments import positive_number, whole_number
 from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.configurable import parameters_of
 from swat_tf.data import Split
 from swat_tf.evaluation.axis import Axis
 from swat_tf.examples import as_labels
@@ -160,7 +160,7 @@ class Experiment:
 def _takes_hp(function: Callable[..., Any]) -> bool:
     return any(
         p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) and (p.default is p.empty or p.name == "hp")
-        for p in inspect.signature(function).parameters.values()
+        for p in parameters_of(function)
     )
 
 

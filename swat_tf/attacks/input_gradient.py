@@ -21,14 +21,18 @@ def input_gradient(tape: tf.GradientTape, value: tf.Tensor, x: tf.Tensor) -> tf.
 
 def _first_convolution(x: tf.Tensor) -> tf.Operation | None:
     """A strided convolution of few channels on a CPU, if everything that depends on `x` passes through it."""
-    while len(users := [op for op in x.consumers() if op.type not in ("Shape", "StopGradient")]) == 1:
-        (op,) = users
+    while len(_users(x)) == 1:  # AutoGraph can't parse `:=` in a loop's condition.
+        (op,) = _users(x)
         if op.type == "Conv2D":
             return op if op.inputs[0] is x and _gains(op) else None
         if len(op.outputs) != 1:
             return None
         x = op.outputs[0]
     return None
+
+
+def _users(x: tf.Tensor) -> list[tf.Operation]:
+    return [op for op in x.consumers() if op.type not in ("Shape", "StopGradient")]
 
 
 def _gains(op: tf.Operation) -> bool:

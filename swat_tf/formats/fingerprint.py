@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 # Python sets these by where a class is, or by what has been done with it.
-_BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__annotations__")
+_BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__annotations_cache__")
 
 
 def of_arrays(arrays: Iterable[Any]) -> str:

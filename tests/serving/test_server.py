@@ -280,7 +280,8 @@ def test_a_folder_with_no_model_is_refused(tmp_path):
 
 
 def test_the_command_serves_a_version_until_it_is_stopped(versions, tmp_path):
-    folder = (versions / "2").copy(tmp_path / "my model" / "2")
+    (tmp_path / "my model").mkdir()
+    folder = (versions / "2").copy_into(tmp_path / "my model")
     command = [sys.executable, "-c", "import swat_tf_cli; swat_tf_cli.main()", "serve", folder]
     with subprocess.Popen(
         [*command, "--rest-port=0", "--grpc-port=0"], stdout=subprocess.PIPE, text=True
