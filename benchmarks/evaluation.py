@@ -9,6 +9,7 @@ import functools
 
 import side_by_side  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
 
+import keras
 import numpy as np
 import tensorflow as tf
 from evaluation_bench import main, peak_memory, robust_accuracy
@@ -38,6 +39,23 @@ def scaling(bench):
 def suites(bench):
     job = f"Robust accuracy, {len(bench.x)} images, L∞ {EPSILON}"
     bench.compare(job, bench.suites(norm="linf", epsilon=EPSILON))
+
+
+def random_model(bench, noise=0.1):
+    def ours(suite):
+        add_noise = keras.layers.Lambda(lambda x: x + noise * tf.random.normal(tf.shape(x)))
+        model = keras.Sequential([keras.Input(x.shape[1:]), add_noise, bench.load()])
+        seconds, result = side_by_side.timed(swat_tf.evaluate, model, x, y, epsilon=EPSILON, attacks=suite)
+        return seconds, robust_accuracy(result)
+
+    def reference():
+        settings = {"norm": "linf", "epsilon": EPSILON, "noise": noise}
+        return bench.theirs("autoattack", lambda f: f"{f['robust'].mean():.1%}", x, y, **settings)
+
+    x, y = (values[: len(bench.x) // 2] for values in (bench.x, bench.y))
+    contenders = {suite: functools.partial(ours, suite) for suite in ("standard", "quick")}
+    job = f"Behind noise of {noise}, {len(x)} images, L∞ {EPSILON}"
+    bench.compare(job, {"pyautoattack, `rand`": reference} | contenders)
 
 
 def curve(bench):
@@ -87,4 +105,4 @@ def certify(bench, count=16, draws=100_000):
 
 
 if __name__ == "__main__":
-    main(__doc__, side_by_side.HEADER, (scaling, suites, curve, distortion, certify), ["pgd"])
+    main(__doc__, side_by_side.HEADER, (scaling, suites, random_model, curve, distortion, certify), ["pgd"])

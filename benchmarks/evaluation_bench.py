@@ -10,6 +10,7 @@ import side_by_side  # isort: skip (it turns oneDNN on, which must come before T
 
 import keras
 import numpy as np
+import subjects
 from peer import Peer
 
 import swat_tf
@@ -20,12 +21,12 @@ FOOLBOX_NAMES = {"cw": "L2CarliniWagnerAttack", "ead": "EADAttack", "deepfool": 
 class Bench:
     """One trained model and the first test images. Each contender returns seconds and a line of text."""
 
-    def __init__(self, method, options, peer):
-        self.method, self.options, self.peer = method, options, peer
+    def __init__(self, name, options, peer):
+        self.name, self.subject, self.options, self.peer = name, subjects.SUBJECTS[name], options, peer
         # In this process, loading the training set would raise the peak memory and so hide any growth.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-            self.path = apart.submit(side_by_side.robust_model, method, options.data).result()
-        self.test = swat_tf.data.load(options.data, test_only=True).evaluation
+            self.path = apart.submit(subjects.trained, name, options).result()
+        self.test = self.subject.load(options, test_only=True).evaluation
         self.x, self.y = (values[: options.examples] for values in self.test)
 
     def load(self):
@@ -89,14 +90,14 @@ def peak_memory():
     return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 2**20} MB"
 
 
-def main(description, header, jobs, methods):
-    """Runs the jobs that the command line names, or all, on the model of each training method."""
+def main(description, header, jobs, models):
+    """Runs the jobs that the command line names, or all, on each of the models."""
     parser = side_by_side.parser(description)
-    parser.add_argument("--methods", nargs="+", default=methods, help="how the small CNN is trained")
+    parser.add_argument("--models", nargs="+", default=models, choices=subjects.SUBJECTS)
     parser.add_argument("--examples", type=int, default=500)
     options, named = side_by_side.chosen(parser, jobs)
     with Peer(options.peers) as peer:
-        benches = [Bench(method, options, peer) for method in options.methods]
+        benches = [Bench(name, options, peer) for name in options.models]
         print(header)
         for job in sorted(named, key=jobs.index):  # Those that read the peak of memory come first.
             for bench in benches:

@@ -8,8 +8,19 @@ from pyautoattack import AutoAttack
 from torch_copy import as_numpy, as_torch
 
 
-def autoattack(model, x, y, norm, epsilon):
-    attack = AutoAttack(model, norm={"linf": "Linf", "l2": "L2"}[norm], eps=epsilon, seed=0)
+class Noisy(torch.nn.Module):
+    def __init__(self, model, deviation):
+        super().__init__()
+        self.model, self.deviation = model, deviation
+
+    def forward(self, x):
+        return self.model(x + self.deviation * torch.randn_like(x))
+
+
+def autoattack(model, x, y, norm, epsilon, noise=0.0):
+    """With `noise`, the model adds that much to its input, and meets the version for random models."""
+    model, version = (Noisy(model, noise), "rand") if noise else (model, "standard")
+    attack = AutoAttack(model, norm={"linf": "Linf", "l2": "L2"}[norm], eps=epsilon, seed=0, version=version)
     return _timed(lambda x, y: [attack.run_standard_evaluation(x, y)[0]], model, x, y)
 
 

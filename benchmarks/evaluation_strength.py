@@ -11,12 +11,11 @@ import tensorflow as tf
 import swat_tf
 from swat_tf.attacks import APGD, EAD, FAB, CarliniWagner, DeepFool, ShrinkingPGD, Square
 
-THREATS = {"L∞ 0.1": {"norm": "linf", "epsilon": 0.1}, "L2 1.0": {"norm": "l2", "epsilon": 1.0}}
-HEADER = "| Training | Test | Attack | Result |\n|---|---|---|---|"
+HEADER = "| Model | Test | Attack | Result |\n|---|---|---|---|"
 
 
 def report(bench, test, attack, result):
-    print(f"| `{bench.method}` | {test} | {attack} | {result} |", flush=True)
+    print(f"| `{bench.name}` | {test} | {attack} | {result} |", flush=True)
 
 
 def by_attack(result):
@@ -25,7 +24,7 @@ def by_attack(result):
 
 def suites(bench):
     """Robust accuracy under our suites and the reference AutoAttack."""
-    for test, threat in THREATS.items():
+    for test, threat in bench.subject.threats.items():
         for name, run in bench.suites(**threat).items():
             report(bench, test, name, run()[1])
 
@@ -40,7 +39,7 @@ def distortion(bench):
 
 def patience(bench):
     """What each attack, run alone, loses by giving up on hopeless runs."""
-    for test, threat in THREATS.items():
+    for test, threat in bench.subject.threats.items():
         for give_up in (False, True):
             attacks = [APGD(), APGD(targets=9), ShrinkingPGD(60, targets=9), FAB(), Square()]
             for attack in attacks:
@@ -53,7 +52,7 @@ def patience(bench):
 def masking(bench):
     """What a model gains under `standard` by hiding its gradients."""
     fronts = {"plain": tf.identity, "rounding": lambda x: tf.round(255 * x) / 255}
-    for test, threat in THREATS.items():
+    for test, threat in bench.subject.threats.items():
         for name, front in fronts.items():
             layers = [keras.Input(bench.x.shape[1:]), keras.layers.Lambda(front), bench.load()]
             result = swat_tf.evaluate(keras.Sequential(layers), bench.x, bench.y, **threat)

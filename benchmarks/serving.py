@@ -17,8 +17,8 @@ import commands
 import grpc
 import numpy as np
 import requests
-import side_by_side
 import tensorflow as tf
+from subjects import trained
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 
@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--load-seconds", type=float, default=60)
     arguments = parser.parse_args()
     x, y = (part[: arguments.examples] for part in swat_tf.data.load(arguments.data).evaluation)
-    model = arguments.model or side_by_side.robust_model("swat", arguments.data)
+    model = arguments.model or trained("swat", arguments)
 
     with tempfile.TemporaryDirectory() as folder:
         path = swat_tf.export(model, folder, gradients=True)

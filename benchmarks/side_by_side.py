@@ -6,7 +6,7 @@ import statistics
 import time
 from pathlib import Path
 
-import swat_tf  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
+import swat_tf  # noqa: F401  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
 
 import numpy as np
 
@@ -20,6 +20,11 @@ def parser(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "--data", default=os.environ.get("BENCH_DATA", "fashion-mnist"), help="Fashion-MNIST, as for --data"
+    )
+    parser.add_argument(
+        "--colour-data",
+        default=os.environ.get("BENCH_COLOUR_DATA", "cifar10"),
+        help="32×32 colour images, such as CIFAR-10",
     )
     parser.add_argument(
         "--peers",
@@ -72,16 +77,3 @@ def compare(job, contenders, rounds):
 
 def _rounded(seconds):
     return np.format_float_positional(seconds, precision=3, fractional=False, trim="-")
-
-
-def robust_model(method, source):
-    """The `.keras` file of a small CNN, trained once by the default recipe with `method` at epsilon 0.1."""
-    data = swat_tf.data.load(source)
-    path = CACHE / f"{method}-{len(data.train[1])}.keras"
-    if not path.exists():
-        preset = swat_tf.presets.get("fashion-mnist").replace(method=method)
-        model = preset.build_model(data, seed=0)
-        preset.fit(model, *data.train, verbose=0)
-        CACHE.mkdir(exist_ok=True)
-        model.classifier.save(path)
-    return path

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# A CI step that stops a release unless the export is robust enough, at the epsilon that it records.
+# A CI step that stops a release unless the export is robust enough at the epsilon that you give.
 #
-#   examples/release_gate.sh saved_models/demo fashion-mnist-sample 60% [options of swat-tf evaluate]
+#   examples/release_gate.sh saved_models/demo fashion-mnist-sample 60% --epsilon 0.1 [other options of swat-tf evaluate]
 #
 # It leaves result.json and report.html in $ARTIFACTS (by default, ./robustness), also when the gate fails.
 set -u
 
-usage="Usage: release_gate.sh MODEL DATA THRESHOLD [OPTIONS]"
+usage="Usage: release_gate.sh MODEL DATA THRESHOLD --epsilon EPSILON [OPTIONS]"
 model=${1:?$usage} data=${2:?$usage} threshold=${3:?$usage}
 shift 3
 artifacts=${ARTIFACTS:-robustness}

@@ -11,27 +11,37 @@ class Ball:
     """One ball per example, cut by the bounds.
 
     Epsilon is a tensor, so a new value causes no new trace. Lengths are in epsilons: the ball has radius 1.
-    `epsilon`, `lower` and `upper` are shared by the batch, and broadcast against one example.
+    `epsilon`, `lower` and `upper` are given for the whole batch, and broadcast against one example. Where a
+    step of a sequence holds only the value `padding`, both bounds are that value.
     """
 
-    def __init__(self, center: tf.Tensor, norm: str, epsilon: Any, lower: Any, upper: Any) -> None:
+    def __init__(
+        self, center: tf.Tensor, norm: str, epsilon: Any, lower: Any, upper: Any, padding: float | None = None
+    ) -> None:
         self.center = center
         self.norm = norm
         self.epsilon = tf.convert_to_tensor(epsilon, tf.float32)
         self.lower = tf.convert_to_tensor(lower, tf.float32)
         self.upper = tf.convert_to_tensor(upper, tf.float32)
+        self._limits = self.lower, self.upper, padding
+        if padding is not None:
+            padded = tf.reduce_all(center == padding, axis=-1, keepdims=True)
+            self.lower, self.upper = (tf.where(padded, center, bound) for bound in (self.lower, self.upper))
         self.box_lower = tf.maximum(center - self.epsilon, self.lower)
         self.box_upper = tf.minimum(center + self.epsilon, self.upper)
 
     @classmethod
     def around(cls, center: tf.Tensor, threat: Threat) -> Ball:
-        return cls(center, threat.norm, *threat.arrays())
+        return cls(center, threat.norm, *threat.arrays(), threat.padding)
+
+    def with_budget(self, norm: str, epsilon: Any) -> Ball:
+        return Ball(self.center, norm, epsilon, *self._limits)
 
     def scaled(self, factor: Any) -> Ball:
-        return Ball(self.center, self.norm, self.epsilon * factor, self.lower, self.upper)
+        return self.with_budget(self.norm, self.epsilon * factor)
 
     def gather(self, indices: tf.Tensor) -> Ball:
-        return Ball(tf.gather(self.center, indices), self.norm, self.epsilon, self.lower, self.upper)
+        return Ball(tf.gather(self.center, indices), self.norm, self.epsilon, *self._limits)
 
     def clip_to_bounds(self, x: tf.Tensor) -> tf.Tensor:
         return tf.minimum(tf.maximum(x, self.lower), self.upper)

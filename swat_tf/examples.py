@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+ONE_HOT_TOLERANCE = 1e-2
+SEVERAL_LABELS = "One-hot labels must sum to 1 in each row: an example belongs to one class."
+
 
 def as_inputs(x: Any) -> np.ndarray:
     """One float32 array with a row per example. Values are converted, never rescaled."""
@@ -66,8 +69,8 @@ def _indices_of_one_hot(y: np.ndarray, num_classes: int) -> np.ndarray:
             f"The labels have shape {y.shape}, but the model has {num_classes} classes. "
             "Give one class number per example, or one-hot rows."
         )
-    if y.min() < 0 or not np.allclose(y.sum(axis=1), 1, atol=1e-2):
-        raise ValueError("One-hot labels must sum to 1 in each row: an example belongs to one class.")
+    if y.min() < 0 or not np.allclose(y.sum(axis=1), 1, atol=ONE_HOT_TOLERANCE):
+        raise ValueError(SEVERAL_LABELS)
     return y.argmax(axis=1).astype("int32")
 
 

@@ -101,7 +101,8 @@ class Experiment:
     def wrap(self, classifier: keras.Model, preset: presets.Preset, seed: int) -> AdversarialModel:
         return AdversarialModel(
             classifier,
-            preset.epsilon,
+            self.threat.epsilon,
+            training_epsilon=preset.epsilon,
             norm=self.threat.norm,
             bounds=self.threat.bounds,
             method=preset.build_method(),

@@ -34,7 +34,7 @@ def measure(
         keep_examples=False,
         directory=directory and directory / "evaluation",
     )
-    found, curve = [*result.warnings, *_collapse(model)], None
+    curve = None
     if epsilons:
         curve = accuracy_curve(
             model,
@@ -44,8 +44,8 @@ def measure(
             attacks=curve_attacks(attacks),
             directory=directory and directory / "curve",
         )
-        axis.share_mistakes(result, curve)
-        found += [w for w in curve.warnings if w.code not in {known.code for known in found}]
+        result.include(curve)
+    found = [*result.warnings, *_collapse(model)]
     one_class = np.ptp(result.predictions) == 0 and np.ptp(result.labels) > 0
     if one_class:
         found.append(ResultWarning("one-class", "The model gives every example the same class."))
@@ -53,10 +53,13 @@ def measure(
         clean_accuracy=result.clean_accuracy,
         fgsm_accuracy=result.accuracy_by_attack.get("fgsm"),
         robust_accuracy=result.robust_accuracy,
+        balanced_robust_accuracy=result.balanced_robust_accuracy,
         auac=curve.auac if curve else None,
+        balanced_auac=curve.balanced_auac if curve else None,
         accuracies=curve.accuracies if curve else None,
         predicts_one_class=bool(one_class),
         warnings=found,
+        complete=result.complete,
     )
 
 

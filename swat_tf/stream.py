@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import keras
@@ -18,6 +19,14 @@ _MOST_ROWS = 1024
 _MOST_VALUES = 2**24
 # Words in the names of the dataset operations that can end although an input doesn't.
 _MAY_END = ("Take", "Zip", "Directed")
+_BATCHES = ("_BatchDataset", "_ParallelBatchDataset", "_PaddedBatchDataset")
+_ONE_FOR_ONE = (
+    "_MapDataset",
+    "_ParallelMapDataset",
+    "_PrefetchDataset",
+    "_ShuffleDataset",
+    "_OptionsDataset",
+)
 
 
 class Chunk(NamedTuple):
@@ -45,7 +54,7 @@ class Source:
 
     def __init__(self, x: Any, y: Any, input_shape: tuple[int | None, ...] | None, limit: int | None) -> None:
         self.in_memory = not isinstance(x, Dataset)
-        self._first_only = None
+        self._first_only = length = None
         if self.in_memory:
             if isinstance(x, Iterator):
                 raise ValueError(
@@ -63,16 +72,20 @@ class Source:
                         "The dataset is endless. Remove its `repeat()`, `take` a part of it or, in an "
                         "evaluation, pass `max_examples`."
                     )
-                self._first_only = limit
-            pairs = _batches(x, input_shape)
+                length = _one_pass(x)
+                self._first_only = None if length else limit
+            pairs = _batches(x, input_shape) if length is None else _first_pass(x, input_shape, length)
         first_x, first_y = next(pairs, ([], None))
         first_x = as_inputs(first_x)
         self.example_shape: tuple[int, ...] = first_x.shape[1:]
         self._pairs = itertools.chain([(first_x, first_y)], pairs)
 
     def read(self, labels_of: Callable[[Any, int], np.ndarray]) -> Iterator[Chunk]:
-        """The examples, in the batches they came in. An endless dataset stops at the limit."""
-        count = 0
+        """The examples, in the batches they came in. An endless dataset stops after one pass.
+
+        Where the length of a pass can't be told, it stops at the limit, and must be shuffled.
+        """
+        count, labels = 0, []
         for raw_x, y in self._pairs:
             x = as_inputs(raw_x)
             if x.shape[1:] != self.example_shape:
@@ -80,9 +93,12 @@ class Source:
                     f"The examples differ in shape: {self.example_shape} and {x.shape[1:]}. Resize them."
                 )
             chunk = Chunk(x, labels_of(y, len(x)), np.arange(count, count + len(x)))
-            if self._first_only is not None and count + len(x) >= self._first_only:
-                yield chunk.rows(slice(self._first_only - count))
-                return
+            if self._first_only is not None:
+                labels.append(chunk.labels)
+                if count + len(x) >= self._first_only:
+                    _refuse_sorted(np.concatenate(labels)[: self._first_only])
+                    yield chunk.rows(slice(self._first_only - count))
+                    return
             count += len(x)
             yield chunk
 
@@ -96,6 +112,34 @@ def is_endless(dataset: Any) -> bool:
         return bool(size == tf.data.INFINITE_CARDINALITY)
     # A `filter` or an `interleave` hides the `repeat` before it, and there is no public way to look past one.
     return any(map(is_endless, dataset._inputs()))
+
+
+def _one_pass(dataset: Any) -> Fraction | None:
+    """How many elements an endless dataset gives before it repeats, if its steps show that."""
+    if isinstance(dataset, keras.utils.PyDataset) or len(dataset._inputs()) != 1:
+        return None
+    (source,), name = dataset._inputs(), type(dataset).__name__
+    if "Repeat" in name and not is_endless(source):
+        return Fraction(max(int(source.cardinality()), 0) or sum(1 for _ in source))
+    length = _one_pass(source)
+    if length and name in _BATCHES:
+        return length / int(dataset._batch_size)
+    return length if name in _ONE_FOR_ONE else None
+
+
+def _first_pass(dataset: Any, input_shape: Any, length: Fraction) -> Iterator[tuple[Any, Any]]:
+    for number, (x, y) in enumerate(_batches(dataset.take(math.ceil(length)), input_shape)):
+        # The last batch may run on into the second pass.
+        rows = math.ceil(min(length - number, Fraction(1)) * len(x))
+        yield x[:rows], y[:rows]
+
+
+def _refuse_sorted(labels: np.ndarray) -> None:
+    if np.count_nonzero(np.diff(labels)) < len(np.unique(labels)) < len(labels) / 4:
+        raise ValueError(
+            "The endless dataset begins class by class, so its first examples are no fair sample. Remove its "
+            "`repeat()`, or `take` one whole pass."
+        )
 
 
 def _elements(dataset: Any) -> Iterable[Any]:

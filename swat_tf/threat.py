@@ -1,7 +1,6 @@
 """What the attacker may do: a norm, a budget and the range of valid inputs."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -22,11 +21,14 @@ class Threat:
         norm: `"linf"` or `"l2"`.
         bounds: The lowest and highest valid input, as numbers or per feature. `None`, for both or for
             one of them, is unbounded.
+        padding: A step of a sequence that holds only this value is not there to be changed. It is read from
+            the model.
     """
 
     epsilon: Any
     norm: str = "linf"
     bounds: Any = (0.0, 1.0)
+    padding: float | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.norm not in NORMS:
@@ -102,13 +104,15 @@ class Threat:
                 f"{self.bounds}. Rescale them, or pass their true range as `bounds` (None is unbounded) with "
                 "epsilon in the same units."
             )
-        flat_pixels = lowest.size >= 64 and lowest.min() == 0 and highest.max() == 255
-        may_be_pixels = x.ndim > 2 or self.bounds == (0, 255) or flat_pixels
-        if may_be_pixels and 100 < highest.max() - lowest.min() < 300 and 0 < np.max(self.epsilon) < 1:
-            warnings.warn(
-                "The inputs look like pixels from 0 to 255, and epsilon is less than one level, so any model "
-                "will seem robust. Epsilon is in the units of the input: for 8 levels, pass 8, not 8/255.",
-                stacklevel=1,
+        self.check_units(x, "epsilon", float(np.max(self.epsilon)))
+
+    def check_units(self, x: np.ndarray, name: str, size: float) -> None:
+        """Refuses a size that was meant for pixels in [0, 1], on pixels from 0 to 255."""
+        if 0 < size < 1 and (self.bounds == (0, 255) or _look_like_pixels(x)):
+            raise ValueError(
+                f"The inputs look like pixels from 0 to 255, so {name} {size:.4g} is less than one level, "
+                f"and any model would seem robust. If you mean {255 * size:.4g} levels, give that. If you "
+                f"do mean {size:.4g} of a level, divide the inputs by 255 and give {size / 255:.4g}."
             )
 
     def check_resolution(self, x: np.ndarray) -> None:
@@ -125,6 +129,8 @@ class Threat:
         _, lower, upper = self.arrays()
         epsilon = np.asarray(self.epsilon)
         move = np.clip(np.clip(candidates, lower, upper).astype("float64") - x, -epsilon, epsilon)
+        if self.padding is not None:
+            move *= np.any(x != np.float32(self.padding), axis=-1, keepdims=True)
         if self.norm == "l2":
             scaled = np.divide(move, epsilon, out=np.zeros_like(move), where=epsilon > 0)
             length = np.sqrt(np.square(scaled).sum(axis=tuple(range(1, x.ndim)), keepdims=True))
@@ -144,14 +150,28 @@ class Threat:
 
     def describe_bounds(self) -> str:
         if self.bounds is None:
-            return "unbounded inputs"
-        per_feature = np.ndim(self.bounds[0]) or np.ndim(self.bounds[1])
-        return "bounds per feature" if per_feature else "inputs in [{:g}, {:g}]".format(*self.bounds)
+            text = "unbounded inputs"
+        elif np.ndim(self.bounds[0]) or np.ndim(self.bounds[1]):
+            text = "bounds per feature"
+        else:
+            text = "inputs in [{:g}, {:g}]".format(*self.bounds)
+        return text if self.padding is None else f"{text}, padding left alone"
 
     def to_dict(self) -> dict[str, Any]:
         """The constructor's arguments, fit for JSON, which has no infinity."""
         bounds = self.bounds and [_finite_or_text(bound) for bound in self.bounds]
-        return {"epsilon": self.epsilon, "norm": self.norm, "bounds": bounds}
+        padding = {} if self.padding is None else {"padding": self.padding}
+        return {"epsilon": self.epsilon, "norm": self.norm, "bounds": bounds, **padding}
+
+
+def _look_like_pixels(x: np.ndarray) -> bool:
+    lowest, highest = x.min(), x.max()
+    if x.ndim >= 4:  # The channels may have been centred.
+        return bool(100 < highest - lowest < 300)
+    if x.ndim == 2:
+        return bool(x.shape[1] >= 64 and lowest == 0 and highest == 255)
+    # Grey images have the shape of sequences, whose values may be anything.
+    return bool(lowest >= 0 and (100 if np.array_equal(x, np.round(x)) else 200) < highest <= 255)
 
 
 def _is_series(value: Any) -> bool:

@@ -22,6 +22,7 @@ def certify(
         ),
     ] = None,
     radius: Annotated[str | None, typer.Option(help="The L2 radius that --fail-under judges.")] = None,
+    allow_warning: gate.AllowWarning = None,
 ) -> None:
     """Certify an L2 radius for each example, for the model's majority vote under Gaussian noise."""
     if (fail_under is None) != (radius is None):
@@ -49,10 +50,7 @@ def certify(
         selection_draws=selection_draws,
         alpha=alpha,
     )
-    verdict = None
-    if least is not None:
-        name = f"Certified accuracy at radius {judged:g}"
-        verdict = gate.judge([result], name, result.accuracy_at(judged), least)
+    verdict = None if least is None else result.gate(least, judged, allow_warning or ())
     measuring.finish(request, opened, result, verdict)
 
 

@@ -29,7 +29,7 @@ def compare(
     from swat_tf.comparison import REPORT_FILE
 
     names = swat_tf.methods.NAMES if methods == "all" else [name.strip() for name in methods.split(",")]
-    job = setup.prepare(**vars(request))
+    job = setup.prepare(**vars(request), folder=output)
     reports = experiments.can_report()
     assert job.data.train
     with shell.progress_bar() as progress:

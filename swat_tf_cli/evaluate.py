@@ -1,6 +1,5 @@
 """`swat-tf evaluate`: attack a model, and say how much accuracy is left."""
 
-import copy
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -9,7 +8,6 @@ from swat_tf_cli import gate, measuring, options, subject
 
 if TYPE_CHECKING:
     from swat_tf.formats.metadata import Metadata
-    from swat_tf.results import Curve, Distortion, Evaluation
     from swat_tf.threat import Threat
 
 # The default curve's budgets, as multiples of epsilon.
@@ -42,12 +40,11 @@ def evaluate(
         str | None,
         typer.Option(
             help=f"Exit with status {gate.FAILED_STATUS} if robust accuracy is under this (0.7 or 70%), "
-            "or if the evaluation is incomplete or in doubt."
+            "overall or as a mean over the classes, or if the evaluation is incomplete or in doubt. It needs "
+            "--epsilon."
         ),
     ] = None,
-    allow_warning: Annotated[
-        list[str] | None, typer.Option(help="The code of a warning that --fail-under should let pass.")
-    ] = None,
+    allow_warning: gate.AllowWarning = None,
     gallery: Annotated[
         bool | None,
         typer.Option(help="Show inputs in the report. Default: only for the public data sets."),
@@ -56,6 +53,8 @@ def evaluate(
     """Measure a model's clean and robust accuracy. Epsilon, norm and bounds default to the recorded ones."""
     least = None if fail_under is None else gate.threshold(fail_under)
     budget = None if epsilon is None else options.epsilon(epsilon)
+    if least is not None and budget is None:
+        raise ValueError("--fail-under needs --epsilon. The model's own record would let it choose its test.")
     grid = None if epsilons is None else options.numbers(epsilons, "--epsilons")
     measuring.check_outputs(request)
 
@@ -63,6 +62,11 @@ def evaluate(
 
     classifier = subject.open_model(request)
     threat = _threat(classifier.metadata, budget, norm, request.bounds)
+    if least is not None and norm is None and threat.norm != "linf":
+        raise ValueError(
+            f"The model records the norm {threat.norm}, in which the same epsilon allows far less than in "
+            "linf. With --fail-under, give --norm too."
+        )
     curve_budgets = _curve_budgets(threat, grid) if curve or grid else None
     source = None if transfer_from is None else swat_tf.classifiers.load(transfer_from)
     opened = subject.read_data(request, classifier)
@@ -91,36 +95,13 @@ def evaluate(
     except swat_tf.classifiers.QueryBudgetExceeded as error:
         # The evaluation has been paid for, so it is given before the error.
         result.notes.append("The query budget ran out before the curve or the distortion was measured.")
-        cut_short = error
-    if all(warning.code != "query-budget" for warning in result.warnings):  # Else the examples may differ.
-        _count_further_mistakes(result, **further)
-    verdict = None
-    if least is not None:
-        judged = [copy.replace(result, complete=False) if cut_short else result, *further.values()]
-        verdict = gate.judge(judged, "Robust accuracy", result.robust_accuracy, least, allow_warning or ())
+        result.complete, cut_short = False, error
+    for other in further.values():
+        result.include(other)
+    verdict = None if least is None else result.gate(least, allow_warning or ())
     measuring.finish(request, opened, result, verdict, further=further, gallery=gallery)
     if cut_short:
         raise cut_short
-
-
-def _count_further_mistakes(
-    result: Evaluation, curve: Curve | None = None, minimal_distortion: Distortion | None = None
-) -> None:
-    """Lowers robust accuracy by the mistakes within epsilon that the other measurements came upon."""
-    import numpy as np
-
-    from swat_tf.evaluation.axis import Axis
-
-    before = result.robust.sum()
-    if minimal_distortion and not np.ndim(result.epsilon):
-        distances = minimal_distortion.distances[:, 2 if result.norm == "linf" else 1]
-        result.robust &= ~(distances <= result.epsilon)
-    if curve:
-        Axis(result.threat).share_mistakes(result, curve)
-    if more := before - result.robust.sum():
-        result.notes.append(
-            f"The curve or the distortion attack broke {more:,} more within epsilon, which count too."
-        )
 
 
 def _threat(record: Metadata, epsilon: Any, norm: str | None, bounds: str | None) -> Threat:

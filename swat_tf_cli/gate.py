@@ -1,31 +1,27 @@
 """`--fail-under`: whether a result is good enough to release."""
 
-import dataclasses
-from collections.abc import Collection, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from swat_tf_cli import shell
 
 if TYPE_CHECKING:
-    from swat_tf.results import Result
+    from swat_tf.results import Gate
 
 FAILED_STATUS = 3
 
+AllowWarning = Annotated[
+    list[str] | None, typer.Option(help="The code of a warning that --fail-under should let pass.")
+]
 
-@dataclasses.dataclass(frozen=True)
-class Verdict:
-    passed: bool
-    threshold: float
-    reason: str
 
-    def announce(self) -> None:
-        if not self.passed:
-            shell.say("Failed", "bold red", self.reason)
-            raise typer.Exit(FAILED_STATUS)
-        shell.say("Passed", "bold green", self.reason)
+def announce(gate: Gate) -> None:
+    if not gate.passed:
+        shell.say("Failed", "bold red", gate.reason)
+        raise typer.Exit(FAILED_STATUS)
+    shell.say("Passed", "bold green", gate.reason)
 
 
 def threshold(text: str) -> float:
@@ -41,24 +37,3 @@ def threshold(text: str) -> float:
             f"or 100%. Received: {text!r}."
         )
     return float(value)
-
-
-def judge(
-    results: Sequence[Result], name: str, accuracy: float, least: float, allowed: Collection[str] = ()
-) -> Verdict:
-    """Passes if `accuracy` reaches `least`, all results are complete, and no warning puts any in doubt."""
-    from swat_tf.report import advice
-
-    count = results[0].num_examples
-    figure = f"{name} is {accuracy:.2%} ({round(accuracy * count):,} of {count:,})"
-    goal = f"{100 * least:g}%"
-    doubts = sorted({code for result in results for code in advice.doubts(result)} - set(allowed))
-    if not all(result.complete for result in results):
-        return Verdict(
-            False, least, f"The evaluation is incomplete, so it can't show that {goal} is reached."
-        )
-    if accuracy < least:
-        return Verdict(False, least, f"{figure}, under {goal}.")
-    if doubts:
-        return Verdict(False, least, f"{figure}, but these warnings put it in doubt: {', '.join(doubts)}.")
-    return Verdict(True, least, f"{figure}, which reaches {goal}.")

@@ -12,7 +12,7 @@ import typer
 from swat_tf_cli import gate, options, sharing, shell
 
 if TYPE_CHECKING:
-    from swat_tf.results import Result
+    from swat_tf.results import Gate, Result
     from swat_tf_cli.subject import Subject
 
 
@@ -47,6 +47,10 @@ class Request:
     label_column: options.LabelColumn = None
     ignore_columns: options.IgnoreColumns = None
     image_shape: options.ImageShape = None
+    unseen: Annotated[
+        bool,
+        typer.Option("--unseen", help="The model was trained on none of this data, so use all of it."),
+    ] = False
     directory: Annotated[
         Path | None, typer.Option(help="Keep progress in this folder, so that the same command resumes.")
     ] = None
@@ -115,7 +119,7 @@ def finish(
     request: Request,
     subject: Subject,
     result: Result,
-    verdict: gate.Verdict | None,
+    verdict: Gate | None,
     *,
     further: Mapping[str, Result] | None = None,
     gallery: bool | None = None,
@@ -126,7 +130,7 @@ def finish(
     further = further or {}
     result.notes += subject.notes
     document = result.to_dict() | {name: other.to_dict() for name, other in further.items()}
-    if verdict:
+    if verdict is not None:
         document["gate"] = dataclasses.asdict(verdict)
     if request.json:
         shell.print_json(document)
@@ -147,8 +151,8 @@ def finish(
             data=subject.data,
             gallery=gallery,
             facts={"Model": subject.model_name, "Data": subject.data_name},
-            gate=(verdict.passed, verdict.reason) if verdict else None,
+            gate=(verdict.passed, verdict.reason) if verdict is not None else None,
         )
         shell.say("Report", "bold", request.report)
-    if verdict:
-        verdict.announce()
+    if verdict is not None:
+        gate.announce(verdict)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from swat_tf_cli import holdout, options, sharing, subject
+from swat_tf_cli import options, sharing, subject
 
 if TYPE_CHECKING:
     import keras
     import tensorflow as tf
 
     from swat_tf.classifiers.live import LiveClassifier
-    from swat_tf.data import Data
+    from swat_tf.data import Data, Split
     from swat_tf.presets import Preset
 
 DataOrPreset = Annotated[
@@ -95,9 +95,13 @@ def prepare(
     train_examples: int | None = None,
     image_shape: str | None = None,
     class_names: str | None = None,
+    folder: Path | None = None,
     **changes: Any,
 ) -> Setup:
-    """Loads and checks everything. `changes` are for `Preset.replace`, where None keeps a setting."""
+    """Loads and checks everything. `changes` are for `Preset.replace`, where None keeps a setting.
+
+    `folder` is where the work resumes from, if it has begun.
+    """
     if preset is None and (data is None or epsilon is None):
         raise ValueError("Give --data and --epsilon, or a --preset.")
     if network and model_file:
@@ -107,6 +111,7 @@ def prepare(
     shape: Any = options.image_shape(image_shape)
 
     import swat_tf
+    from swat_tf import held_out
     from swat_tf.examples import as_labels
     from swat_tf.formats.metadata import Metadata
     from swat_tf.threat import Threat
@@ -120,7 +125,7 @@ def prepare(
     if bounds is None and recorded.threat:
         limits = recorded.threat.bounds
     elif bounds is None and saved:
-        subject.refuse_scaling_twice(saved)
+        saved.check_default_bounds()
     loaded = swat_tf.data.load(
         data or (recipe and recipe.data) or "",
         class_names=options.class_names(class_names, recorded.class_names),
@@ -135,8 +140,10 @@ def prepare(
         epsilon=budget, network=network, **changes
     )
     recipe.build_method()
-    held_out = None if loaded.test else holdout.describe(loaded.train)
-    train, test = (loaded.train, loaded.test) if loaded.test else holdout.divide(loaded.train)
+    train, test, rule = loaded.train, loaded.test, None
+    if test is None:
+        rule = _held_out_rule(train, train_examples, folder)
+        train, test = held_out.divide(train, rule)
     loaded = copy.replace(
         loaded,
         train=swat_tf.data.subsample(train, train_examples),
@@ -147,7 +154,19 @@ def prepare(
     threat = Threat(recipe.epsilon, norm, loaded.bounds)
     threat.check_inputs(test[0])
     as_labels(test[1], len(test[0]), loaded.num_classes)
-    return Setup(loaded, recipe, norm, model_file, label_column, held_out)
+    return Setup(loaded, recipe, norm, model_file, label_column, rule)
+
+
+def _held_out_rule(examples: Split, count: int | None, folder: Path | None) -> dict[str, Any]:
+    """A stored folder that began with the examples divided by position goes on that way."""
+    from swat_tf import data, held_out
+    from swat_tf.formats import fingerprint, resume
+
+    if folder and (begun := resume.data_fingerprints(folder)):
+        earlier = held_out.by_position(examples)
+        if fingerprint.of_arrays(data.subsample(held_out.divide(examples, earlier)[0], count)) in begun:
+            return earlier
+    return held_out.rule_for(examples)
 
 
 def _open_model(path: Path) -> LiveClassifier:

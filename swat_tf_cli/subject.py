@@ -1,11 +1,10 @@
 """Opens a model, and reads the data as that model's record says."""
 
-import copy
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from swat_tf_cli import holdout, options, shell
+from swat_tf_cli import options, shell
 
 if TYPE_CHECKING:
     from swat_tf.classifiers import Classifier
@@ -50,6 +49,7 @@ class Subject:
                 max_examples=request.max_examples,
                 batch_size=request.batch_size,
                 seed=request.seed,
+                unseen=request.unseen or self.data.test is not None,
                 directory=request.directory and request.directory / (part + reading),
                 progress=lambda done, total, label: progress(done, total, f"{part}: {label}"),
                 **arguments,
@@ -76,8 +76,8 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
     recorded_bounds = record.threat_at(0.0).bounds
     bounds = record.threat_at(0.0, bounds=options.bounds(request.bounds, recorded_bounds)).bounds
     names = options.class_names(request.class_names, record.class_names)
-    if request.bounds is None and record.threat is None:
-        refuse_scaling_twice(classifier)
+    if request.bounds is None:
+        classifier.check_default_bounds()
     pixel_range = options.pixel_range(bounds, recorded_bounds)
     data = swat_tf.data.load(
         request.data,
@@ -95,11 +95,7 @@ def read_data(request: Request, classifier: Classifier) -> Subject:
         _check_class_order(data.class_names, classifier.num_classes)
         if not data.public:
             notes.append("The model records no class order, so the data's is assumed: alphabetical for text.")
-    held_out = record.details.get("held_out")
-    if data.test is None and held_out and held_out == holdout.describe(data.evaluation):
-        data = copy.replace(data, test=holdout.divide(data.evaluation)[1])
-        notes.append("The model was trained on this data, so only the examples held out then were used.")
-    elif data.test is None:
+    if data.test is None and not (request.unseen or record.details.get("held_out")):
         notes.append(
             "All of the data was used, as it has no test part. Training examples would flatter the model."
         )
@@ -120,21 +116,6 @@ def _check_class_order(found: tuple[str, ...], num_classes: int) -> None:
         f"{cause}, and the model doesn't record which output is which class. List all its classes, in the "
         "order of its outputs, with --class-names."
     )
-
-
-def refuse_scaling_twice(classifier: Classifier) -> None:
-    """Images scaled to [0, 1] all look black to a model that divides by 255 itself."""
-    import keras
-
-    from swat_tf.training.network import all_layers
-
-    layers = all_layers(classifier.model)
-    scales = [layer.scale for layer in layers if isinstance(layer, keras.layers.Rescaling)]
-    if any(isinstance(scale, float) and 1 / 300 < scale < 1 / 100 for scale in scales):
-        raise ValueError(
-            "The model has a Rescaling layer, so it seems to take values from 0 to 255. Say so with --bounds "
-            "0,255 and give epsilon in those units (8, not 8/255). Or give its true range, such as 0,1."
-        )
 
 
 def image_shape(declared: Any) -> tuple[int, ...] | None:

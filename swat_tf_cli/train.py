@@ -1,5 +1,6 @@
 """`swat-tf train`: train, export, and attack the export."""
 
+import dataclasses
 import hashlib
 import shutil
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from swat_tf_cli import options, setup, shell
+from swat_tf_cli import gate, options, setup, shell
 
 
 @setup.taking_request
@@ -22,10 +23,16 @@ def train(
     attacks: options.Suite = "quick",
     max_examples: options.MaxExamples = 2000,
     gradients: options.Gradients = False,
+    fail_under: Annotated[
+        str | None,
+        typer.Option(help="Publish the export only if it passes this gate, as in `evaluate`: 0.7 or 70%."),
+    ] = None,
+    allow_warning: gate.AllowWarning = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Train a robust classifier, export it, and attack the export. If interrupted, run it again to go on."""
+    """Train a robust classifier, attack its export, and publish it. If interrupted, run it again to go on."""
+    least = None if fail_under is None else gate.threshold(fail_under)
     strategy = setup.strategy()
 
     import keras
@@ -33,9 +40,11 @@ def train(
     import swat_tf
     from swat_tf.configurable import constructor_arguments
     from swat_tf.formats import exports
+    from swat_tf.serving.exporting import publish
     from swat_tf.training import workers
 
-    job = setup.prepare(**vars(request), method=method)
+    checkpoints = output / _folder_name(request, method, weight, seed)
+    job = setup.prepare(**vars(request), method=method, folder=checkpoints)
     recipe = job.preset
     if weight is not None:
         if "weight" not in constructor_arguments(recipe.build_method(), swat_tf.methods.Method):
@@ -43,7 +52,6 @@ def train(
         recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
     if exports.is_saved_model(output):
         raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
-    checkpoints = output / _folder_name(request, method, weight, seed)
 
     keras.utils.set_random_seed(seed)
     with strategy.scope():
@@ -54,10 +62,12 @@ def train(
         history = recipe.fit(model, *job.data.train, verbose=0, callbacks=[reporter], directory=checkpoints)
         if not workers.is_chief(strategy):
             return
-        path = _export_once(model, output, checkpoints, gradients=gradients, details=job.details)
-        shell.messages.print(f"Exported to {path}")
+        # A server that watches `output` must not find the model before it has been attacked.
+        waiting = checkpoints / ("export-with-gradients" if gradients else "export") / "1"
+        if not waiting.exists():
+            swat_tf.export(model, waiting.parent, gradients=gradients, details=job.details)
         result = swat_tf.evaluate(
-            path,
+            waiting,
             *job.data.test,
             epsilon=recipe.epsilon,
             attacks=attacks,
@@ -65,28 +75,24 @@ def train(
             keep_examples=False,
             seed=seed,
             progress=progress,
+            unseen=True,
         )
-    shutil.rmtree(checkpoints)
+    verdict = None if least is None else result.gate(least, allow_warning or ())
+    if verdict is None or verdict.passed:
+        path = publish(waiting, output)
+        result.version = exports.version_of(path)
+        shutil.rmtree(checkpoints)
+        shell.messages.print(f"Exported to {path}")
+    else:
+        path, result.version = waiting, None
+        shell.messages.print(f"Not published. The model is kept in {path}")
     if json:
-        shell.print_json({"path": str(path), **result.to_dict(), "history": history.history})
+        judged = {} if verdict is None else {"gate": dataclasses.asdict(verdict)}
+        shell.print_json({"path": str(path), **result.to_dict(), **judged, "history": history.history})
     else:
         shell.results.print(result)
-
-
-def _export_once(model: Any, output: Path, checkpoints: Path, **settings: Any) -> Path:
-    """After an interrupted attack, finds its export by the metadata, which has the weights' fingerprint."""
-    import swat_tf
-    from swat_tf.formats import atomic, exports
-
-    note = checkpoints / ("export-with-gradients.json" if settings["gradients"] else "export.json")
-    if note.exists():
-        for path in exports.versions(output).values():
-            metadata = path / exports.METADATA_FILE
-            if metadata.exists() and metadata.read_bytes() == note.read_bytes():
-                return path
-    path = swat_tf.export(model, output, **settings)
-    atomic.write_bytes(note, (path / exports.METADATA_FILE).read_bytes())
-    return path
+    if verdict is not None:
+        gate.announce(verdict)
 
 
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
@@ -94,7 +100,7 @@ def _folder_name(request: setup.Request, method: str | None, weight: float | Non
     # Stored folders go by this name, so the order is fixed, and these two count only when given.
     given = [(k, v) for k, v in vars(request).items() if v or k not in ("image_shape", "class_names")]
     settings = dict([*given[:3], ("method", method), ("weight", weight), *given[3:], ("seed", seed)])
-    model = request.model_file.read_bytes() if request.model_file else b""
+    model = request.model_file.read_bytes() if request.model_file and request.model_file.is_file() else b""
     return f".training-{hashlib.sha256(repr(settings).encode() + model).hexdigest()[:12]}"
 
 

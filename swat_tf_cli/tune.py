@@ -56,7 +56,7 @@ def tune(
     import swat_tf
     from swat_tf.tuning.folder import REPORT_FILE
 
-    job = setup.prepare(**vars(request), method=method)
+    job = setup.prepare(**vars(request), method=method, folder=output)
     reports, no_winner = experiments.can_report(), None
     assert job.data.train and job.data.test
     with shell.progress_bar() as progress:
@@ -118,7 +118,12 @@ def _on_test_set(search: Search, test: Any, **settings: Any) -> dict[str, Evalua
     models: dict[str, Any] = {"winner": search.best_path} if search.best_path else {}
     if models and search.best_trial is not search.records[0] and search.records[0].measurement:
         models["default"] = search.model(0)
-    settings |= {"epsilon": search.threat.epsilon, "attacks": search.attacks, "keep_examples": False}
+    settings |= {
+        "epsilon": search.threat.epsilon,
+        "attacks": search.attacks,
+        "keep_examples": False,
+        "unseen": True,
+    }
     return {name: swat_tf.evaluate(model, *test, **settings) for name, model in models.items()}
 
 
@@ -135,14 +140,21 @@ def _print(search: Search, tests: dict[str, Evaluation], json: bool) -> None:
     if tests:
         rows = [
             (
-                name,
+                name if r.reliable else f"{name} (in doubt)",
                 display.percent(r.clean_accuracy),
                 display.percent(r.robust_accuracy),
                 " to ".join(map(display.percent, r.robust_interval)),
+                display.percent(r.balanced_robust_accuracy),
             )
             for name, r in tests.items()
         ]
-        header = (f"On {tests['winner'].num_examples:,} test examples", "Clean", "Robust", "95% interval")
+        header = (
+            f"On {tests['winner'].num_examples:,} test examples",
+            "Clean",
+            "Robust",
+            "95% interval",
+            "Balanced",
+        )
         blocks += [display.Table(header, rows)]
         blocks += [
             f"Warning for the {name}, {warning}" for name, r in tests.items() for warning in r.warnings
@@ -158,4 +170,4 @@ def _save_held_out(path: Path, search: Search) -> None:
     x, y = search.validation_data
     names = search.hypermodel.experiment.class_names
     with atomic.replacing(path) as scratch:
-        np.savez_compressed(scratch, x=x, y=np.array(names)[y] if names else y)
+        np.savez_compressed(scratch, x_test=x, y_test=np.array(names)[y] if names else y)

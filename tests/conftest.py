@@ -1,3 +1,4 @@
+import logging
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -15,3 +16,13 @@ import tensorflow as tf
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+def refuse_deprecated_calls(record):
+    """TensorFlow logs its deprecations, where pytest's filters don't see them."""
+    message = record.getMessage()
+    assert not ("deprecated" in message and f"{os.sep}swat_tf" in message), message
+    return True
+
+
+logging.getLogger("tensorflow").addFilter(refuse_deprecated_calls)

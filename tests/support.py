@@ -34,3 +34,27 @@ def distance_to_boundary(weights, biases, x, y, norm="linf"):
 def two_replicas():
     """One strategy for the whole process: a second would reuse the keys of the first one's collectives."""
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+def with_slope(slope):
+    """The identity, whose gradient is multiplied by `slope(x)`. No ramp mends that."""
+    return tf.custom_gradient(lambda x: (tf.identity(x), lambda upstream: upstream * slope(x)))
+
+
+def without_gradient(x):
+    """The identity, out of sight of any gradient and any ramp."""
+    return tf.ensure_shape(tf.numpy_function(np.copy, [x], tf.float32, stateful=False), x.shape)
+
+
+def score(passes, labels):
+    """The lower of the share that passes and its mean over the classes."""
+    return min(np.mean(passes), np.mean([passes[labels == label].mean() for label in np.unique(labels)]))
+
+
+def holds_all_of(new, stored):
+    """Whether a document has all that a stored one has. It may have gained fields."""
+    if isinstance(stored, dict):
+        return all(key in new and holds_all_of(new[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(new) == len(stored) and all(map(holds_all_of, new, stored, strict=True))
+    return new == stored

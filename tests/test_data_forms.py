@@ -123,7 +123,7 @@ def test_an_epsilon_meant_for_another_scale_warns(recwarn):
     Threat(8 / 255).check_inputs(pixels / 255)
     assert not recwarn
     for bounds in ((0, 255), None):
-        with pytest.warns(UserWarning, match="pass 8, not 8/255"):
+        with pytest.raises(ValueError, match=r"mean 8 levels.*mean 0\.03137 of a level"):
             Threat(8 / 255, bounds=bounds).check_inputs(pixels)
 
 

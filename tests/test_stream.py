@@ -42,3 +42,37 @@ def test_datasets_may_be_batched_or_not(batch, form):
     read = stream.Chunk.join(source.read(lambda y, count: as_labels(y, count, 4)))
     assert np.array_equal(read.x, x)
     assert np.array_equal(read.labels, y)
+
+
+SORTED = tf.data.Dataset.from_tensor_slices((np.arange(100.0)[:, None], np.arange(100) // 50))
+
+
+def always(x, y):
+    return True
+
+
+def unchanged(x, y):
+    return x, y
+
+
+def read_endless(dataset, limit=20):
+    source = stream.Source(dataset, None, (1,), limit)
+    return stream.Chunk.join(source.read(lambda y, count: as_labels(y, count, 2)))
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        SORTED.repeat(),
+        SORTED.batch(32).repeat().prefetch(1),
+        SORTED.filter(always).repeat().map(unchanged).batch(32),
+    ],
+)
+def test_an_endless_dataset_is_read_for_one_pass(dataset):
+    assert read_endless(dataset).x.ravel().tolist() == list(range(100))
+
+
+def test_an_endless_dataset_of_unknown_period_must_be_shuffled():
+    with pytest.raises(ValueError, match="class by class"):
+        read_endless(SORTED.repeat().batch(7).unbatch())
+    assert len(read_endless(SORTED.shuffle(100, seed=0).repeat().batch(7).unbatch()).x) == 20

@@ -30,7 +30,7 @@ def test_confine_leaves_allowed_inputs_alone(norm):
     assert np.array_equal(Threat([0.1, 0.0], norm).confine(x, candidates), candidates)
 
 
-def test_a_table_of_pixels_gets_the_warning_about_units():
+def test_a_table_of_pixels_is_refused_a_budget_in_other_units():
     x = np.random.default_rng(0).integers(256, size=(50, 784)).astype("float32")
-    with pytest.warns(UserWarning, match="pass 8, not 8/255"):
+    with pytest.raises(ValueError, match=r"mean 8 levels.*mean 0\.03137 of a level"):
         Threat(8 / 255, bounds=None).check_inputs(x)

@@ -62,6 +62,7 @@ class Attack(Configurable):
             One float32 input for each example, within the budget and the bounds.
         """
         settings = {"attack": self.describe()}
+        options |= {"unseen": True}  # Nothing is measured, so training examples may be attacked too.
         with open_job("generation", model, x, y, epsilon, norm, bounds, settings, **options) as job:
             return np.concatenate(
                 [job.attack(self, chunk.x, chunk.labels, stop_early=False).x for chunk in job.chunks()]

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers import Classifier
+from swat_tf.classifiers.graphs import traced
 from swat_tf.classifiers.served import ServedClassifier
 
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
@@ -29,15 +30,15 @@ class Graphs:
         specs = [tf.TensorSpec([None, *values.shape[1:]], values.dtype) for values in batch]
         specs += [tf.TensorSpec(values.shape, values.dtype) for values in shared]
         key = (key, *specs)
-        graph = self._traced.pop(key, None) or _trace(function, specs)
+        graph = self._traced.pop(key, None) or traced(function, *specs)
         self._traced[key] = graph
         if len(self._traced) > _MOST_GRAPHS:
             del self._traced[next(iter(self._traced))]
         with self.classifier.errors():
             return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
 
-    def forward(self, x: tf.Tensor) -> tf.Tensor:
-        """The model's logits, inside a graph.
+    def forward(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
+        """The model's logits, inside a graph. For `ramps`, see `Classifier.logits`.
 
         oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go. So a
         local model's batch is padded to one of four sizes between each power of two and the next.
@@ -47,7 +48,7 @@ class Graphs:
         count = tf.shape(x)[0]
         stride = tf.reduce_max(tf.where(count > 4 * _STRIDES, _STRIDES, 4))
         padding = tf.gather(tf.stop_gradient(x), tf.zeros([-count % stride], tf.int32))
-        return self.classifier.logits(tf.concat([x, padding], axis=0))[:count]
+        return self.classifier.logits(tf.concat([x, padding], axis=0), ramps)[:count]
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         """Asks the model. What is not a number is an error, never an answer."""
@@ -60,14 +61,6 @@ class Graphs:
         """The logits on a few fixed inputs. They show a change that no list of weights does."""
         probes = np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32")
         return self.run("logits", self.forward, (probes,))
-
-
-def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
-    try:
-        return tf.function(function, autograph=False).get_concrete_function(*specs)
-    except tf.errors.OperatorNotAllowedInGraphError:
-        # AutoGraph takes seconds, and only a user's own `if` or `for` on a tensor needs it.
-        return tf.function(function).get_concrete_function(*specs)
 
 
 _latest: list[tuple[Any, Graphs]] = []
@@ -91,9 +84,9 @@ def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...
 def _served_graphs(fresh: Graphs, classifier: ServedClassifier, options: Any) -> Graphs:
     """The last call's graphs serve a new client, which has its own connection, count and budget."""
     identity = (fresh._example_shape, options.get("probabilities"), classifier.fingerprint())
-    known, earlier, traced = getattr(_latest_served, "entry", (None, classifier, {}))
+    known, earlier, graphs = getattr(_latest_served, "entry", (None, classifier, {}))
     if known == identity:
         classifier.take_over(earlier)
-        fresh._traced = traced
+        fresh._traced = graphs
     _latest_served.entry = identity, classifier, fresh._traced
     return fresh

@@ -1,8 +1,9 @@
 """One model and one stream of examples: what evaluation, curves, distortion and certification start from."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from swat_tf.attacks.journal import Arrays, Journal
 from swat_tf.attacks.task import Task
 from swat_tf.ball import Ball
 from swat_tf.formats import fingerprint
+from swat_tf.results import ResultWarning
 from swat_tf.threat import Threat
 
 if TYPE_CHECKING:
@@ -44,6 +46,9 @@ class Job:
     journal: Journal | None
     progress: Progress | None
     source: Graphs | None
+    notes: Sequence[str] = ()
+    warnings: Sequence[ResultWarning] = ()
+    is_random: bool = False
     gradient_samples: int = 1
     _token: object = dataclasses.field(default_factory=object)
     _done: int = 0
@@ -74,10 +79,16 @@ class Job:
     ) -> Arrays:
         """Joins `compute(*batch)` over batches of even size. `question` tells this work from all other."""
         count = math.ceil(len(arrays[0]) / (size or self.batch_size))
+        # Work that was done without ramps, or on the padding, is another question's answer.
+        asked = (
+            repr(question)
+            + "ramps" * self.classifier.has_ramps
+            + "padded" * (self.threat.padding is not None)
+        )
         answers = []
         for batch in zip(*(np.array_split(values, count) for values in arrays), strict=True):
             if self.journal:
-                answers.append(self.journal.recall([repr(question), *batch], lambda: compute(*batch)))  # noqa: B023
+                answers.append(self.journal.recall([asked, *batch], lambda: compute(*batch)))  # noqa: B023
             else:
                 answers.append(compute(*batch))
             self._report(len(answers) / count)
@@ -95,6 +106,7 @@ class Job:
         threat: Threat | None = None,
         stop_early: bool = True,
         transfer: bool = False,
+        ramps: bool = True,
         stream_number: int = 0,
         keep_inputs: bool = True,
     ) -> Attacked:
@@ -109,18 +121,26 @@ class Job:
                 f"{type(attack).__name__} needs gradients, and this model gives none. Use a black-box "
                 "attack, or export the model with `gradients=True`."
             )
-        norm, logits_of = threat.norm, graphs.forward
+        norm, padding = threat.norm, threat.padding
+        logits_of = functools.partial(graphs.forward, ramps=ramps and attack.uses_gradients)
         samples = 1 if transfer else self.gradient_samples
         # A first mistake may be a random model's bad luck, and seldom carries over to another model.
-        stop_early = stop_early and samples == 1 and not transfer
+        stop_early = stop_early and samples == 1 and not (self.is_random or transfer)
 
         def perturb(x: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, *limits: tf.Tensor) -> tf.Tensor:
-            ball = Ball(x, norm, *limits)
+            epsilon, lower, upper = limits
+            ball = Ball(x, norm, epsilon, lower, upper, padding)
             return attack.perturb(
                 Task(logits_of, ball, labels, seed, stop_early=stop_early, gradient_samples=samples)
             )
 
-        mode = (attack.describe() + fingerprint.of_own_code([attack]), norm, stop_early, samples)
+        mode: tuple[Any, ...] = (
+            attack.describe() + fingerprint.of_own_code([attack]),
+            norm,
+            stop_early,
+            samples,
+        )
+        mode += () if ramps else ("own gradient",)
         # A user's attack may depend on more than its settings, so its graph lasts for this job only.
         owner = None if type(attack).__module__.startswith("swat_tf.") else (id(attack), self._token)
         shared = (np.array([self.seed, stream_number], "int32"), *threat.arrays())
@@ -135,9 +155,11 @@ class Job:
         question = (mode, threat, stream_number, transfer, keep_inputs)
         return Attacked(*self.in_batches(question, compute, x, labels))
 
-    def facts(self) -> dict[str, Any]:
-        """What every result states about the work."""
+    def facts(self, warnings: Sequence[ResultWarning] = (), notes: Sequence[str] = ()) -> dict[str, Any]:
+        """What every result states about the work, with the measurement's own warnings and notes."""
         return {
+            "warnings": [*self.warnings, *warnings],
+            "notes": [*notes, *self.notes],
             "threat": self.threat,
             "class_names": self.class_names,
             "seed": self.seed,

@@ -18,8 +18,7 @@ class MinimalAttack(Attack):
 
     def perturb(self, task: Task) -> tf.Tensor:
         ball = task.ball
-        unlimited = tf.where(ball.epsilon > 0, np.inf, 0.0)
-        free = Ball(ball.center, "linf", unlimited, ball.lower, ball.upper)
+        free = ball.with_budget("linf", tf.where(ball.epsilon > 0, np.inf, 0.0))
         # XLA can't drop finished examples, and a training objective has a row for each.
         found = self.minimize(copy.replace(task, ball=free, stop_early=not task.training))
         return ball.project(tf.ensure_shape(found, ball.center.shape))

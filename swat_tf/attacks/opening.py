@@ -1,6 +1,7 @@
 """Turns a caller's model, data and options into a `Job`, new or resumed."""
 
 import contextlib
+import copy
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from swat_tf import classifiers, seeds, stream
+from swat_tf import classifiers, held_out, seeds, stream
 from swat_tf.arguments import whole_number
 from swat_tf.attacks.graphs import Graphs, graphs_for
 from swat_tf.attacks.job import Job, Progress
 from swat_tf.attacks.journal import Journal
 from swat_tf.examples import as_labels
 from swat_tf.formats import fingerprint, resume
+from swat_tf.formats.metadata import RECORDED
 
 
 @contextlib.contextmanager
@@ -35,6 +37,7 @@ def open_job(
     directory: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     transfer_from: Any = None,
+    unseen: bool = False,
     **options: Any,
 ) -> Iterator[Job]:
     """Opens the model, and refuses bad input before any long work. `settings` must match to resume."""
@@ -42,6 +45,8 @@ def open_job(
     max_examples = None if max_examples is None else whole_number("max_examples", max_examples)
     directory = None if directory is None else resume.as_folder(directory)
     classifier = classifiers.load(model, **options)
+    if bounds is RECORDED:
+        classifier.check_default_bounds()
     threat = classifier.metadata.threat_at(epsilon, norm, bounds)
     names = classifier.metadata.class_names if class_names is None else tuple(map(str, class_names))
     threat.check_columns(x)
@@ -62,7 +67,11 @@ def open_job(
         if names is not None and len(names) != classes:
             raise ValueError(f"There are {len(names)} class names, but the model has {classes} classes.")
         surrogate = None if transfer_from is None else _open_source(transfer_from, shape, classifier)
-        examples: Any = map(checked, source.read(lambda y, count: as_labels(y, count, classes, names)))
+        read = source.read(lambda y, count: as_labels(y, count, classes, names))
+        selection = (
+            held_out.Selection(read) if unseen else held_out.select(read, source, classifier.metadata, threat)
+        )
+        examples: Any = map(checked, selection.chunks)
         examples = list(examples) if source.in_memory else examples
         graphs = graphs_for(model, classifier, shape, options)
         chosen: dict[str, Any] = {"seed": seeds.resolve(seed)}
@@ -83,7 +92,7 @@ def open_job(
             examples = [stream.stratified_sample(chunks, max_examples, classes, chosen["seed"])]
         yield Job(
             graphs,
-            threat,
+            copy.replace(threat, padding=classifier.padding),
             names,
             shape,
             examples,
@@ -93,6 +102,8 @@ def open_job(
             journal=None if directory is None else Journal(directory),
             progress=progress,
             source=surrogate,
+            notes=selection.notes,
+            warnings=selection.warnings,
         )
 
 

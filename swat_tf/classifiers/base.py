@@ -31,6 +31,10 @@ class Classifier(abc.ABC):
         input_shape: The shape of one example as the model declares it, or None if it doesn't.
         batch_size: The only batch size that the model takes, or None if it takes any.
         has_gradients: False if `logits` is known not to be differentiable. Final after `prepare`.
+        has_ramps: Whether gradients pass straight through a step of the model's, such as rounding.
+        has_own_gradients: With ramps, whether any gradient reaches the input without them.
+        padding: The value that marks the steps of a sequence which the model leaves out, or None.
+        precision: The relative error that the model's arithmetic may leave in its logits.
         takes_float64: Whether the model declares finer inputs than the attacks give it.
         queries: How many examples have been sent to a served model. None for a local one.
         version: The pinned version of an exported or served model, if it has one.
@@ -40,6 +44,10 @@ class Classifier(abc.ABC):
     model: Any = None
     batch_size: int | None = None
     has_gradients = True
+    has_ramps = False
+    has_own_gradients = False
+    padding: float | None = None
+    precision = 1e-5
     takes_float64 = False
     queries: int | None = None
     version: int | None = None
@@ -77,6 +85,9 @@ class Classifier(abc.ABC):
                 raise ValueError(_NOT_PROBABILITIES) from None
             raise
 
+    def check_default_bounds(self) -> None:  # noqa: B027
+        """Refuses to assume inputs in [0, 1] for a model that shows that it takes others."""
+
     def prepare(self, example_shape: tuple[int, ...]) -> None:
         """Checks that the model takes such examples, and learns what it returns. Call before `logits`."""
         example_shape = tuple(example_shape)
@@ -91,12 +102,16 @@ class Classifier(abc.ABC):
         return in_batches(self.outputs, x, self.batch_size)
 
     @tf.autograph.experimental.do_not_convert
-    def logits(self, x: tf.Tensor) -> tf.Tensor:
-        """Float32 logits of shape (examples, classes). Traceable, and differentiable with a tape."""
+    def logits(self, x: tf.Tensor, ramps: bool = True) -> tf.Tensor:
+        """Float32 logits of shape (examples, classes). Traceable, and differentiable with a tape.
+
+        With `ramps`, the gradient passes straight through rounding and the like. The scores are the same.
+        """
         x = tf.convert_to_tensor(x, tf.float32)
         if self._model_shape != self._example_shape:
             x = tf.reshape(x, [-1, *self._model_shape])
-        logits = self._logits(x) if self.has_gradients else tf.stop_gradient(self._logits(x))
+        logits = self._logits(x, ramps)
+        logits = logits if self.has_gradients else tf.stop_gradient(logits)
         return tf.ensure_shape(logits, [x.shape[0], self.num_classes])
 
     def _inspect(self) -> None:
@@ -110,7 +125,7 @@ class Classifier(abc.ABC):
         if self._probabilities is None:
             self._probabilities = probabilities
 
-    def _logits(self, x: tf.Tensor) -> tf.Tensor:
+    def _logits(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
         return in_batches(lambda batch: self._to_logits(self.outputs(batch)), x, self.batch_size)
 
     def _to_logits(self, output: tf.Tensor) -> tf.Tensor:
@@ -128,7 +143,8 @@ def in_batches(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, size: i
     if size is None:
         return function(x)
     count = tf.shape(x)[0]
-    padded = tf.concat([x, tf.repeat(tf.stop_gradient(x[-1:]), -count % size, axis=0)], axis=0)
+    with tf.name_scope("in_batches"):
+        padded = tf.concat([x, tf.repeat(tf.stop_gradient(x[-1:]), -count % size, axis=0)], axis=0)
     batches = tf.reshape(padded, tf.concat([[-1, size], tf.shape(x)[1:]], axis=0))
     batches = tf.ensure_shape(batches, [None, size, *x.shape[1:]])
     if tf.executing_eagerly():

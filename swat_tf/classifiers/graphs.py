@@ -1,6 +1,7 @@
 """Looks inside a traced model, for what nested functions and integer inputs hide from a gradient."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,18 +9,28 @@ import tensorflow as tf
 
 from swat_tf.classifiers import log_space
 
+_COPIES = itertools.count()
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOKUPS = ("Gather", "GatherV2", "ResourceGather", "OneHot", "LookupTableFindV2")
 _SIZES = ("Shape", "ShapeN", "Size", "Rank")
+
+
+def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+    try:
+        return tf.function(function, autograph=False).get_concrete_function(*specs)
+    except tf.errors.OperatorNotAllowedInGraphError:
+        # AutoGraph takes seconds, and only a user's own `if` or `for` on a tensor needs it.
+        return tf.function(function).get_concrete_function(*specs)
 
 
 def has_calls(function: Any) -> bool:
     return any(op.type in _CALLS for op in function.graph.get_operations())
 
 
-def uses_float16(function: Any) -> bool:
-    nodes = _all_nodes(function.graph.as_graph_def())
-    return any("T" in node.attr and node.attr["T"].type == tf.float16.as_datatype_enum for node in nodes)
+def half_precisions(nodes: list[Any]) -> list[tf.DType]:
+    """Which of float16 and bfloat16 the nodes compute in."""
+    types = {node.attr["T"].type for node in nodes if "T" in node.attr}
+    return [dtype for dtype in (tf.float16, tf.bfloat16) if dtype.as_datatype_enum in types]
 
 
 def outline(function: Any) -> list[Any]:
@@ -39,11 +50,17 @@ def flattened(function: Any) -> Any | None:
     )
     try:
         flat = inline(function)
-        if has_calls(flat):  # What is marked for XLA is never inlined.
-            flat = inline(_imported(_without_xla(flat.graph.as_graph_def()), flat, flat.inputs[0].dtype))
+        has_custom_gradient = any(op.type == "IdentityN" for op in flat.graph.get_operations())
+        if has_calls(flat) or has_custom_gradient:
+            flat = inline(plain_copy(flat))
     except ValueError, tf.errors.OpError:  # It holds a lookup table, or changes its variables.
         return None
     return flat
+
+
+def plain_copy(flat: Any) -> Any:
+    """A flattened function that shares no graph with `flat`: differentiating a loop rewrites its body."""
+    return _imported(_plain(flat.graph.as_graph_def()), flat, flat.inputs[0].dtype)
 
 
 def with_ending(flat: Any, ending: Callable[[tf.Tensor], tf.Tensor]) -> Any:
@@ -100,21 +117,23 @@ def _imported(graph: Any, original: Any, dtype: tf.DType) -> Any:
     )
 
 
-def _without_xla(graph: Any) -> Any:
+def _plain(graph: Any) -> Any:
+    """Without XLA, which is never inlined, or custom gradients, which read the graph that they came in."""
     # TensorFlow knows functions by name, so the edited ones need new names.
-    suffix = "_without_xla"
+    suffix = f"_copy_{next(_COPIES)}"
     for function in graph.library.function:
         function.signature.name += suffix
         function.attr.pop("_XlaMustCompile", None)
-    for node in _all_nodes(graph):
+    for node in all_nodes(graph):
         node.attr.pop("_XlaMustCompile", None)
+        node.attr.pop("_gradient_op_type", None)
         for value in node.attr.values():
             for called in [value.func] if value.HasField("func") else value.list.func:
                 called.name += suffix
     return graph
 
 
-def _all_nodes(graph: Any) -> list[Any]:
+def all_nodes(graph: Any) -> list[Any]:
     return [*graph.node, *(node for nested in graph.library.function for node in nested.node_def)]
 
 

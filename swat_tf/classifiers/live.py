@@ -39,6 +39,19 @@ class LiveClassifier(LocalClassifier):
         weights = self.model.get_weights() if hasattr(self.model, "get_weights") else self._probe_answers
         return fingerprint.of_arrays([str(self._output), *graphs.outline(self._traced_outputs), *weights])
 
+    def check_default_bounds(self) -> None:
+        # Images scaled to [0, 1] all look black to a model that divides by 255 itself.
+        scales = [
+            layer.scale for layer in all_layers(self.model) if isinstance(layer, keras.layers.Rescaling)
+        ]
+        divides = any(isinstance(scale, float) and 1 / 300 < scale < 1 / 100 for scale in scales)
+        if divides and self.metadata.threat is None:
+            raise ValueError(
+                "The model has a Rescaling layer, so it seems to take values from 0 to 255. Say so with "
+                "`bounds` 0,255 and give epsilon in those units (8, not 8/255). Or give its true range, such "
+                "as 0,1."
+            )
+
     def _inspect(self) -> None:
         # Most models that declare a batch size take any, and run faster that way.
         inputs = getattr(self.model, "inputs", None)
@@ -78,6 +91,10 @@ def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
         real = packed(keras.Input(batch_shape=declared.shape, dtype="float32", name=declared.name))
         model = keras.models.clone_model(model, input_tensors=real, clone_function=lambda layer: layer)
     return lambda x, **arguments: model(packed(x), **arguments)
+
+
+def all_layers(layer: Any) -> list[keras.Layer]:
+    return [layer, *(inner for child in getattr(layer, "layers", []) for inner in all_layers(child))]
 
 
 def declared_input_shape(model: Any) -> tuple[int | None, ...] | None:

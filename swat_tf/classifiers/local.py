@@ -1,12 +1,13 @@
 """What live and exported models share: their graph is at hand, so it can be read."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from swat_tf.ball import feature_axes
-from swat_tf.classifiers import graphs
+from swat_tf.classifiers import graphs, padding, straight_through
 from swat_tf.classifiers.base import Classifier, in_batches
 from swat_tf.classifiers.logits import exact_logits
 from swat_tf.classifiers.signatures import TOKENS
@@ -15,8 +16,10 @@ from swat_tf.classifiers.signatures import TOKENS
 class LocalClassifier(Classifier):
     """A model that runs in this process."""
 
-    def plain_logits(self, x: tf.Tensor) -> tf.Tensor:
-        """The logits of inputs in the shape that the model declares, with TensorFlow's own gradient."""
+    def plain_logits(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
+        """The logits of inputs in the shape that the model declares, with no scaling of their gradient."""
+        if ramps and self.has_ramps:
+            return in_batches(self._ramped_logits, x, self.batch_size)
         if tf.executing_eagerly():  # Only a graph shows what comes before a softmax.
             # Calling the `tf.function` itself would warn of retracing after a few models.
             spec = tf.TensorSpec([None, *x.shape[1:]])
@@ -25,11 +28,11 @@ class LocalClassifier(Classifier):
             return super()._logits(x)
         return in_batches(self._flat_logits, x, self.batch_size)
 
-    def logits_and_backward(self, x: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def logits_and_backward(self, x: tf.Tensor, ramps: bool = True) -> tuple[tf.Tensor, Any]:
         """`plain_logits`, and a function from weights on them to the gradient of their weighted sum."""
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(x)
-            logits = self.plain_logits(x)
+            logits = self.plain_logits(x, ramps)
 
         def backward(weights: tf.Tensor) -> tf.Tensor:
             if not self._float16:
@@ -43,36 +46,57 @@ class LocalClassifier(Classifier):
 
         return logits, backward
 
-    def _logits(self, x: tf.Tensor) -> tf.Tensor:
+    def _logits(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
         if not (self._float16 and self.has_gradients):
-            return self.plain_logits(x)
-        logits, backward = self.logits_and_backward(x)
+            return self.plain_logits(x, ramps)
+        logits, backward = self.logits_and_backward(x, ramps)
         attach = tf.custom_gradient(lambda _, value: (tf.identity(value), lambda up: (backward(up), None)))
         return attach(x, tf.stop_gradient(logits))
 
     def _inspect(self) -> None:
-        shape = self.input_shape or self._model_shape
+        spec = tf.TensorSpec([self.batch_size, *(self.input_shape or self._model_shape)])
         try:
             super()._inspect()
-            traced = self._trace(tf.TensorSpec([self.batch_size, *shape]))
+            traced = self._trace(spec)
         except (tf.errors.InvalidArgumentError, TypeError, NotImplementedError, AttributeError) as error:
             raise ValueError(
                 f"The model failed on float32 examples of shape {self._model_shape}. It must take a batch of "
                 f"them, in TensorFlow operations that `tf.function` can trace. The cause: {error}"
             ) from error
         self._traced_outputs = traced
-        self._float16 = graphs.uses_float16(traced)
+        nodes = graphs.all_nodes(traced.graph.as_graph_def())
+        halves = graphs.half_precisions(nodes)
+        self._float16 = tf.float16 in halves
+        if halves:
+            self.precision = 2e-2 if tf.bfloat16 in halves else 2e-3
+        flat = functools.cache(lambda: graphs.flattened(traced) if graphs.has_calls(traced) else None)
         self._flat_logits = None
         self._traced_logits = tf.function(self.plain_logits, autograph=False)
         self._has_exact_logits = self._shows_logits(traced)
-        if not self._has_exact_logits and self._may_saturate() and graphs.has_calls(traced):
-            flat = graphs.flattened(traced)
-            if flat is not None and self._shows_logits(flat):
-                self._has_exact_logits = True
-                self._flat_logits = graphs.with_ending(flat, self._to_logits)
-        self.has_gradients = self._is_differentiable()
-        if not self.has_gradients and graphs.takes_tokens(graphs.flattened(traced) or traced):
+        if not self._has_exact_logits and self._may_saturate() and flat() and self._shows_logits(flat()):
+            self._has_exact_logits = True
+            self._flat_logits = graphs.with_ending(flat(), self._to_logits)
+        self.padding = padding.padding_value(flat() or traced) if padding.may_apply(nodes) else None
+        self.has_ramps = False
+        self.has_own_gradients = self._is_differentiable(ramps=False)
+        if straight_through.may_apply(nodes):
+            self._add_ramps(flat() and graphs.plain_copy(flat()), spec)
+        self.has_gradients = self.has_own_gradients or self.has_ramps
+        if not self.has_gradients and graphs.takes_tokens(flat() or traced):
             raise ValueError(TOKENS)
+
+    def _add_ramps(self, flat: Any, spec: tf.TensorSpec) -> None:
+        def logits(x: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+            ramped = straight_through.with_ramps(x, output)
+            self.has_ramps = ramped is not output
+            return self._to_logits(ramped)
+
+        self._ramped_logits = (
+            graphs.with_ending(flat, functools.partial(logits, flat.inputs[0]))
+            if flat
+            else graphs.traced(lambda x: logits(x, self.outputs(x)), spec)
+        )
+        self.has_ramps = self.has_ramps and self._is_differentiable(ramps=True)
 
     def _trace(self, spec: tf.TensorSpec) -> Any:
         return tf.function(self.outputs, autograph=False).get_concrete_function(spec)
@@ -87,11 +111,11 @@ class LocalClassifier(Classifier):
         answers = self._probe_answers[0].astype("float32")
         return not (np.any(answers < 0) and np.any(answers > 0))
 
-    def _is_differentiable(self) -> bool:
+    def _is_differentiable(self, ramps: bool) -> bool:
         def gradient(x: tf.Tensor) -> tf.Tensor | None:
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(x)
-                logits = self.plain_logits(x)
+                logits = self.plain_logits(x, ramps)
             return tape.gradient(logits, x)
 
         try:

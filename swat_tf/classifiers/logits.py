@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers import log_space
+from swat_tf.classifiers.straight_through import with_slope_of
 
 _SMALLEST_PROBABILITY = 1e-30
 # Half precision rounds a probability by this much.
@@ -138,7 +139,7 @@ def _log_odds(output: tf.Tensor) -> tf.Tensor | None:
         return None
     odds, lead = log - log_complement, tf.cast(output, tf.float32) - 0.5
     values = tf.where(odds * lead > 0, odds, lead)
-    return tf.stop_gradient(values) + (odds - tf.stop_gradient(odds))
+    return with_slope_of(odds, values)
 
 
 def _with_winners_of(output: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -147,4 +148,4 @@ def _with_winners_of(output: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     wins = own >= tf.reduce_max(own, axis=1, keepdims=True)
     values = tf.where(wins, tf.reduce_max(logits, axis=1, keepdims=True), logits)
     values = tf.where(tf.math.is_nan(own), own, values)
-    return tf.stop_gradient(values) + (logits - tf.stop_gradient(logits))
+    return with_slope_of(logits, values)

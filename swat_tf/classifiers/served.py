@@ -83,6 +83,9 @@ class ServedClassifier(Classifier):
         )
         exact = self._document is not None and self._signature == exports.LOGITS_SIGNATURE
         self.has_gradients = exact and exports.GRADIENTS_SIGNATURE in offered
+        if self._document:
+            self.padding = self._document.get("padding")
+            self.precision = self._document.get("precision", self.precision)
         metadata = Metadata.from_dict(self._document) if self._document else None
         super().__init__(metadata, shape, False if exact else probabilities)
 

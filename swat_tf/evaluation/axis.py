@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from swat_tf.results import Curve, Evaluation
 from swat_tf.threat import Threat
 
 
@@ -40,9 +39,3 @@ class Axis:
     def multiples(self, factors: Iterable[float]) -> list[float]:
         """These multiples of the threat's budget, as far as they are allowed."""
         return list(filter(self.allows, (factor * self.unit for factor in factors)))
-
-    def share_mistakes(self, result: Evaluation, curve: Curve) -> None:
-        """Counts what either found in both, so that they can't disagree. They must share their examples."""
-        grid = np.array(curve.epsilons)
-        result.robust &= curve.robust[:, grid <= self.unit * (1 + 1e-9)].all(axis=1)
-        curve.robust[:, grid >= self.unit * (1 - 1e-9)] &= result.robust[:, None]

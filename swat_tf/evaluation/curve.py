@@ -1,5 +1,6 @@
 """Accuracy as a function of epsilon."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,8 @@ from swat_tf.attacks.descent import descend
 from swat_tf.attacks.opening import open_job
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.columns import Columns
-from swat_tf.evaluation.examiner import Examiner, has_no_gradient, is_correct
+from swat_tf.evaluation.examiner import Examiner, is_correct
+from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.options import refuse
 from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Curve
@@ -60,18 +62,18 @@ def accuracy_curve(
     settings = {"attacks": suites.describe(plan), "epsilons": grid, "protocol": protocol}
     columns, examiner = Columns(), None
     with open_job("curve", model, x, y, grid[-1] * scale, norm, bounds, settings, **options) as job:
-        threats = [Threat(epsilon * scale, job.threat.norm, job.threat.bounds) for epsilon in grid]
+        threats = [copy.replace(job.threat, epsilon=epsilon * scale) for epsilon in grid]
         for chunk in job.chunks():
             if job.classifier.takes_float64:
                 for threat in threats:
                     threat.check_resolution(chunk.x)
             examiner = examiner or Examiner(job, plan, chunk, gradient_samples)
-            logits = job.logits(chunk.x)
+            logits = examiner.clean_logits(chunk)
             correct = is_correct(logits, chunk.labels)
             sweep = _Sweep(examiner, chunk.rows(correct), logits[correct], threats, keep_examples)
             robust = np.zeros((len(chunk.x), len(grid)), bool)
             robust[correct] = sweep.worst_case() if protocol == "worst-case" else sweep.apart()
-            examiner.record(len(chunk.x), sweep.chunk, sweep.blind, robust[correct, -1])
+            examiner.record(len(chunk.x), sweep.chunk, sweep.blind, robust[correct, -1], sweep.missed)
             inputs = chunk.x.copy()
             inputs[correct] = sweep.mistakes
             kept = {"adversarial_examples": inputs} if keep_examples else {}
@@ -79,13 +81,11 @@ def accuracy_curve(
         assert examiner is not None  # No examples is an error before this.
         examiner.try_without_limit()
     return Curve(
-        **job.facts(),
+        **job.facts(masking.warnings(examiner.evidence), examiner.plan.notes),
         **columns.joined(),
         epsilons=grid,
         suite=plan.suite,
         protocol=protocol,
-        warnings=masking.warnings(examiner.evidence),
-        notes=list(examiner.plan.notes),
         complete=masking.gradients_are_usable(examiner.evidence),
     )
 
@@ -107,6 +107,7 @@ class _Sweep:
         self.threats, self.keep = threats, keep
         self.blind = has_no_gradient(examiner.job, chunk)
         self.mistakes = chunk.x.copy()
+        self.missed = np.zeros(len(chunk.x), bool)
 
     def apart(self) -> np.ndarray:
         rows, count = np.arange(len(self.chunk.x)), len(self.threats)
@@ -131,12 +132,12 @@ class _Sweep:
         return np.arange(count) < survived[:, None]
 
     def _scout(self, rows: np.ndarray, level: int) -> np.ndarray:
-        job, threat, (x, labels, _) = self.examiner.job, self.threats[level], self.chunk.rows(rows)
+        job, threat, chunk = self.examiner.job, self.threats[level], self.chunk.rows(rows)
         if not len(rows) or not np.any(threat.epsilon):
             return np.zeros(len(rows), bool)
         job.begin("first pass", level, 2 * len(self.threats))
-        found = job.attack(_Scout(), x, labels, threat=threat, keep_inputs=self.keep)
-        broken = ~is_correct(found.logits, labels)
+        found = self.examiner.run(_Scout(), chunk, self.keep, threat=threat)
+        broken = ~is_correct(found.logits, chunk.labels)
         if self.keep:
             self.mistakes[rows[broken]] = found.x[broken]
         return broken
@@ -147,5 +148,6 @@ class _Sweep:
             chunk, self.logits[rows], self.blind[rows], threat, keep_inputs=self.keep, part=part
         )
         broken = ~verdict.standing
+        self.missed[rows] |= self.examiner.broken_without_gradients(verdict)
         self.mistakes[rows[broken]] = verdict.x[broken]
         return broken

@@ -1,5 +1,6 @@
 """The smallest change that makes a model wrong."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ from swat_tf.attacks.minimal import MinimalAttack
 from swat_tf.attacks.opening import open_job
 from swat_tf.evaluation import masking
 from swat_tf.evaluation.columns import Columns
-from swat_tf.evaluation.examiner import has_no_gradient, is_correct, is_random
+from swat_tf.evaluation.draws import is_random
+from swat_tf.evaluation.examiner import is_correct
+from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.options import only_l2, refuse
 from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Distortion, ResultWarning
-from swat_tf.threat import Threat
 
 _ATTACKS = {"cw": CarliniWagner, "ead": EAD, "deepfool": DeepFool}
 _NO_LIMIT = 1e18
@@ -72,7 +74,7 @@ def _measure(
     settings = {"attacks": [attack.describe() for attack in attacks]}
     tables, evidence = [Columns() for _ in attacks], masking.Evidence()
     with open_job("minimal distortion", model, x, y, 0.0, "l2", bounds, settings, **options) as job:
-        unlimited = Threat(_NO_LIMIT, "l2", job.threat.bounds)
+        unlimited = copy.replace(job.threat, epsilon=_NO_LIMIT)
         for chunk in job.chunks():
             correct = is_correct(job.logits(chunk.x), chunk.labels)
             targets = chunk.rows(correct)
@@ -101,8 +103,10 @@ def _measure(
                 )
     results = []
     for attack, table in zip(attacks, tables, strict=True):
-        result = Distortion(**job.facts(), **table.joined(), attack=attack.describe())
-        result.warnings, result.complete = masking.warnings(evidence), masking.gradients_are_usable(evidence)
+        result = Distortion(
+            **job.facts(masking.warnings(evidence)), **table.joined(), attack=attack.describe()
+        )
+        result.complete = masking.gradients_are_usable(evidence)
         if result.success_rate < 0.9 and getattr(attack, "search_steps", None) != 1:
             message = (
                 f"The attack broke only {result.success_rate:.0%} of the examples, and the means leave the "

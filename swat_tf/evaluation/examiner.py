@@ -1,5 +1,6 @@
 """Takes examples through a plan's attacks, and gathers the evidence for the masking checks on the way."""
 
+import copy
 import dataclasses
 import math
 from typing import Any
@@ -8,11 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.arguments import whole_number
-from swat_tf.attacks import FGSM, Task, objectives
-from swat_tf.attacks.job import Job
-from swat_tf.ball import Ball, feature_axes
+from swat_tf.attacks import FGSM, Attack, objectives
+from swat_tf.attacks.job import Attacked, Job
 from swat_tf.classifiers import QueryBudgetExceeded
-from swat_tf.evaluation import masking, suites
+from swat_tf.evaluation import draws, gradients, masking, suites
 from swat_tf.stream import Chunk
 from swat_tf.threat import Threat
 
@@ -56,14 +56,28 @@ class Examiner:
 
     def __init__(self, job: Job, plan: suites.Plan, first: Chunk, gradient_samples: int | None) -> None:
         self.job = job
-        self.evidence = masking.Evidence(job.classifier.has_gradients, is_random(job, first.x))
-        default = (
-            _SAMPLES_FOR_RANDOM_MODELS if self.evidence.is_random and job.classifier.has_gradients else 1
-        )
+        has_gradients, job.is_random = job.classifier.has_gradients, draws.is_random(job, first.x)
+        self.evidence = masking.Evidence(has_gradients, job.is_random)
+        default = _SAMPLES_FOR_RANDOM_MODELS if job.is_random and has_gradients else 1
         samples = default if gradient_samples is None else gradient_samples
         job.gradient_samples = whole_number("gradient_samples", samples)
-        self.plan = suites.fitted(plan, job)
+        # A random model's scores differ between two points whatever its gradient is.
+        misleading = has_gradients and not job.is_random and gradients.disagree_with_differences(job, first)
+        self.plan = suites.fitted(plan, job, misleading)
         self._survivors = first.rows(np.arange(0))
+        self._bars: draws.Bars | None = None
+
+    def clean_logits(self, chunk: Chunk) -> np.ndarray:
+        """The model's answers on a new chunk. Call this before attacking any of it."""
+        self._bars = draws.Bars(self.job, chunk) if self.job.is_random else None
+        return self._bars.logits(chunk) if self._bars else self.job.logits(chunk.x)
+
+    def run(self, attack: Attack, chunk: Chunk, keep_inputs: bool, **options: Any) -> Attacked:
+        """One attack, whose outcome is judged as the clean examples were."""
+        found = self.job.attack(
+            attack, chunk.x, chunk.labels, keep_inputs=keep_inputs or bool(self._bars), **options
+        )
+        return Attacked(found.x, self._bars.logits(chunk._replace(x=found.x))) if self._bars else found
 
     def attack(
         self,
@@ -93,15 +107,9 @@ class Examiner:
             rows = np.flatnonzero(takes[stage.takes])
             if len(rows) and np.any(threat.epsilon):
                 self.job.begin(stage.name, part[0] * len(stages) + number, part[1] * len(stages))
-                options: Any = {
-                    "transfer": stage.transfer,
-                    "stream_number": number,
-                    "keep_inputs": keep_inputs,
-                }
+                options: Any = {"transfer": stage.transfer, "ramps": stage.ramps, "stream_number": number}
                 try:
-                    found = self.job.attack(
-                        stage.attack, chunk.x[rows], chunk.labels[rows], threat=threat, **options
-                    )
+                    found = self.run(stage.attack, chunk.rows(rows), keep_inputs, threat=threat, **options)
                 except QueryBudgetExceeded:
                     if within_budget:
                         return verdict
@@ -115,9 +123,15 @@ class Examiner:
             verdict.finished += 1
         return verdict
 
-    def record(self, examples: int, chunk: Chunk, blind: np.ndarray, robust: np.ndarray) -> None:
-        """Counts `examples` more, of which `chunk` holds the correctly classified."""
+    def record(
+        self, examples: int, chunk: Chunk, blind: np.ndarray, robust: np.ndarray, missed: np.ndarray
+    ) -> None:
+        """Counts `examples` more, of which `chunk` holds the correctly classified.
+
+        `missed` marks those that were broken without gradients.
+        """
         evidence = self.evidence
+        evidence.broken_without_gradients += int(missed.sum())
         evidence.examples += examples
         evidence.correct += len(chunk.x)
         evidence.robust += int(robust.sum())
@@ -127,17 +141,17 @@ class Examiner:
         self._survivors = Chunk.join([self._survivors, chunk.rows(np.flatnonzero(robust)[:room])])
 
     def compare_attacks(self, verdict: Verdict) -> None:
-        """Adds what the attacks' successes say about each other. The verdict must have `own_accuracies`."""
-        stages, many = self.plan.stages, self.plan.first_multi_step()
-        counts = {}
-        if many is not None:
-            white_box = verdict.broken[[stage.is_white_box for stage in stages]].any(axis=0)
-            counts["broken_without_gradients"] = ~verdict.standing & ~white_box
+        """Adds what FGSM and a longer attack say about each other. The verdict must have `own_accuracies`."""
+        stages, many, evidence = self.plan.stages, self.plan.first_multi_step(), self.evidence
         one = next((i for i, stage in enumerate(stages) if isinstance(stage.attack, FGSM)), None)
         if one is not None and many is not None:
-            counts |= {"after_one_step": ~verdict.broken[one], "after_many_steps": ~verdict.broken[many]}
-        for name, examples in counts.items():
-            setattr(self.evidence, name, (getattr(self.evidence, name) or 0) + int(examples.sum()))
+            evidence.after_one_step = (evidence.after_one_step or 0) + int(np.sum(~verdict.broken[one]))
+            evidence.after_many_steps = (evidence.after_many_steps or 0) + int(np.sum(~verdict.broken[many]))
+
+    def broken_without_gradients(self, verdict: Verdict) -> np.ndarray:
+        """Which examples only a black-box or transfer attack broke, where a white-box one had its chance."""
+        white_box = verdict.broken[[stage.is_white_box for stage in self.plan.stages]].any(axis=0)
+        return ~verdict.standing & ~white_box & (self.plan.first_multi_step() is not None)
 
     def try_without_limit(self) -> None:
         """Attacks a few robust examples with a budget that reaches any other input."""
@@ -149,28 +163,7 @@ class Examiner:
         width = np.where(np.isfinite(upper - lower), upper - lower, 10 * np.maximum(np.abs(x).max(), epsilon))
         reach = width * (0.99 if threat.norm == "linf" else math.sqrt(x[0].size))
         self.job.begin("masking checks")
-        unlimited = Threat(reach, threat.norm, threat.bounds)
+        unlimited = copy.replace(threat, epsilon=reach)
         found = self.job.attack(self.plan.stages[many].attack, x, labels, threat=unlimited, keep_inputs=False)
         self.evidence.unbounded_tried = len(x)
         self.evidence.unbounded_left = int(is_correct(found.logits, labels).sum())
-
-
-def is_random(job: Job, x: np.ndarray) -> bool:
-    """Whether the model answers the same batch differently, by more than rounding."""
-    first, *others = (job.graphs.logits(x[: min(_PROBE_SIZE, job.batch_size)]) for _ in range(3))
-    return bool(np.abs(np.array(others) - first).max() > 1e-4 * np.abs(first).max())
-
-
-def has_no_gradient(job: Job, chunk: Chunk) -> np.ndarray:
-    """For each example, whether the loss has no slope at any feature."""
-    if not job.classifier.has_gradients or not len(chunk.x):
-        return np.ones(len(chunk.x), bool)
-    logits_of = job.graphs.forward
-
-    def is_flat(x: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor]:
-        task = Task(logits_of, Ball(x, "linf", 0.0, -np.inf, np.inf), labels, tf.zeros([2], tf.int32))
-        return (tf.reduce_all(task.gradient(x)[1] == 0, axis=feature_axes(x)),)
-
-    return job.in_batches(
-        "flat", lambda *batch: job.graphs.run("flat", is_flat, batch), chunk.x, chunk.labels
-    )[0]

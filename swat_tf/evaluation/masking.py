@@ -29,7 +29,7 @@ class Evidence:
     robust: int = 0
     blind: int = 0
     blind_and_robust: int = 0
-    broken_without_gradients: int | None = None
+    broken_without_gradients: int = 0
     after_one_step: int | None = None
     after_many_steps: int | None = None
     unbounded_tried: int = 0
@@ -62,13 +62,13 @@ def zero_gradients(evidence: Evidence) -> ResultWarning | None:
         "zero-gradients",
         f"The gradient is zero on {evidence.blind} of {evidence.correct} correctly classified examples, so "
         "white-box attacks are blind there, and the model may be much less robust than it seems. Look for "
-        "rounding, thresholds or a saturated activation.",
+        "a saturated activation or a dead layer.",
     )
 
 
 def black_box_beats_white_box(evidence: Evidence) -> ResultWarning | None:
     count = evidence.broken_without_gradients
-    if count is None or not evidence.exceeds(count, 0.02):
+    if count <= max(0.002 * evidence.examples, 1):  # The reference AutoAttack warns at the same share.
         return None
     return ResultWarning(
         "black-box-beats-white-box",
@@ -115,8 +115,9 @@ def random_outputs(evidence: Evidence) -> ResultWarning | None:
         return None
     return ResultWarning(
         "random-outputs",
-        "The model gave different scores for the same inputs, so these figures vary from run to run and "
-        "attacks are weaker. If that isn't intended, look for dropout or augmentation left in training mode.",
+        "The model gave different scores for the same inputs, so these figures are for one try at each "
+        "example, and an attacker who can try again does better. If that isn't intended, look for dropout "
+        "or augmentation left in training mode.",
     )
 
 

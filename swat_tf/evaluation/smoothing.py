@@ -56,10 +56,16 @@ def certify(
     selection_draws, alpha = whole_number("selection_draws", selection_draws), positive_number("alpha", alpha)
     if alpha >= 1 or draws >= 2**31:
         raise ValueError(f"`alpha` must be below 1, and `draws` below 2**31. Received: {alpha} and {draws}.")
+    if draws <= -math.log2(alpha):
+        raise ValueError(
+            f"With {draws} draws and alpha {alpha:g}, even a unanimous vote abstains, so nothing can be "
+            f"certified. `draws` must be at least {math.floor(-math.log2(alpha)) + 1}; thousands are usual."
+        )
     settings: dict[str, Any] = {"sigma": sigma, "draws": draws, "alpha": alpha}
     identity, columns = {**settings, "selection_draws": selection_draws}, Columns()
     with open_job("certification", model, x, y, 0.0, "l2", bounds, identity, **options) as job:
         for chunk in job.chunks():
+            job.threat.check_units(chunk.x, "sigma", sigma)
             chosen = _votes(job, chunk, sigma, selection_draws, stream=0).argmax(axis=1)
             job.begin("noisy draws")
             wins = _votes(job, chunk, sigma, draws, stream=1)[np.arange(len(chosen)), chosen]
@@ -110,7 +116,7 @@ def _votes(job: Job, chunk: Chunk, sigma: float, draws: int, stream: int) -> np.
             def add_batch(number: tf.Tensor, votes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 row, first = number // pieces, number % pieces * batch
                 noisy = noise[first : first + batch] * tf.reshape(signs[row], [-1]) + tf.reshape(x[row], [-1])
-                won = _count_winners(classifier.logits(tf.reshape(noisy, [-1, *shape])))
+                won = _count_winners(classifier.logits(tf.reshape(noisy, [-1, *shape]), ramps=False))
                 return number + 1, tf.tensor_scatter_nd_add(votes, [[row]], [won])
 
             end = pieces * tf.shape(x)[0]

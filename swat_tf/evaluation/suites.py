@@ -20,11 +20,13 @@ class Stage:
         takes: `"standing"` is the examples that no earlier stage broke, and `"blind"` those of them that have
             no gradient. `"all"` is every correctly classified example, which gives the attack's own accuracy.
         transfer: Attack the source model, and try the result on the real one.
+        ramps: Let the gradient pass straight through rounding and the like.
     """
 
     attack: Attack
     takes: Literal["all", "standing", "blind"] = "standing"
     transfer: bool = False
+    ramps: bool = True
     name: str = ""
 
     @property
@@ -63,6 +65,12 @@ def _standard() -> list[Stage]:
     ]
 
 
+def _for_random_model(suite: str) -> list[Stage]:
+    """Fewer steps, since each averages many passes. FAB and Square would chase lucky draws."""
+    steps = {"standard": 40, "quick": 20}[suite]
+    return [Stage(FGSM(), "all"), Stage(APGD(steps), "all"), Stage(APGD(steps // 2, targets=3))]
+
+
 SUITES = {"standard": _standard, "quick": _quick}
 
 
@@ -87,11 +95,21 @@ def requested(attacks: Attacks) -> Plan:
     return Plan("custom", (*stages, *added), (note,))
 
 
-def fitted(plan: Plan, job: Job) -> Plan:
-    """The plan as it will run on this model and these examples."""
-    stages, notes = list(plan.stages), list(plan.notes)
-    if not job.classifier.has_gradients:
+def fitted(plan: Plan, job: Job, misleading: bool) -> Plan:
+    """The plan as it will run on this model. `misleading` says that its gradients failed their check."""
+    stages, notes, classifier = list(plan.stages), list(plan.notes), job.classifier
+    if job.is_random and plan.suite != "custom":
+        stages = _for_random_model(plan.suite)
+    if not classifier.has_gradients:
         stages = [stage for stage in stages if plan.suite == "custom" and not stage.is_white_box]
+    if classifier.has_ramps:
+        notes.append("Gradients pass straight through the model's rounding, casts or `stop_gradient`.")
+    if misleading:
+        notes.append("The gradients disagree with finite differences, so black-box attacks were added.")
+        stages = [stage for stage in stages if plan.suite == "custom" or stage.is_white_box]
+    if misleading and classifier.has_ramps and classifier.has_own_gradients:
+        # A ramp can cancel a true slope, as in x - floor(x).
+        stages += [Stage(APGD(30, targets=n), ramps=False, name="own-gradient") for n in (0, 3)]
     if job.source:
         where = next((i for i, stage in enumerate(stages) if not stage.is_white_box), len(stages))
         stages[where:where] = [
@@ -103,11 +121,9 @@ def fitted(plan: Plan, job: Job) -> Plan:
         [Square(), FiniteDifferences()] if plan.suite != "quick" else [Square(1000), FiniteDifferences(2500)]
     )
     named = [type(stage.attack) for stage in stages] if plan.suite == "custom" else []
-    takes: Any = "blind" if job.classifier.has_gradients else "standing"
+    takes: Any = "blind" if classifier.has_gradients and not misleading else "standing"
     stages += [Stage(attack, takes) for attack in fallbacks if type(attack) not in named]
-    if job.classifier.num_classes < 4 and any(
-        isinstance(s.attack, APGD) and s.attack.targets for s in stages
-    ):
+    if classifier.num_classes < 4 and any(isinstance(s.attack, APGD) and s.attack.targets for s in stages):
         notes.append("With fewer than four classes, apgd-t maximises the margin instead of the logit ratio.")
     if len(job.example_shape) != 3 and any(
         isinstance(s.attack, Square) and s.takes != "blind" for s in stages

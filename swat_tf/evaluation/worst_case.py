@@ -9,7 +9,8 @@ from swat_tf.attacks.opening import open_job
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.columns import Columns
-from swat_tf.evaluation.examiner import Examiner, Verdict, has_no_gradient, is_correct
+from swat_tf.evaluation.examiner import Examiner, Verdict, is_correct
+from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Evaluation, Gallery, ResultWarning
 from swat_tf.stream import Chunk
@@ -47,8 +48,9 @@ def evaluate(
         keep_examples: Keep the adversarial examples and logits. With False, memory stays level.
         **options: `batch_size`; `max_examples`, a seeded and stratified sample; `seed` (0; None draws one);
             `class_names`, in the order of the outputs; `directory`, where work is kept so that the same call
-            resumes; and `progress`, called with (examples done, total or None, label). All others go to
-            `swat_tf.classifiers.load`.
+            resumes; `unseen`, True if the model was trained on none of the examples, so that an export
+            which records a held-out side is scored on them all; and `progress`, called with (examples done,
+            total or None, label). All others go to `swat_tf.classifiers.load`.
 
     Example:
         result = swat_tf.evaluate(model, x_test, y_test, epsilon=8 / 255)
@@ -90,7 +92,7 @@ class _Tally:
     def add(self, chunk: Chunk) -> bool:
         """Attacks a chunk. False if the query budget ran out."""
         examiner, job, keep = self.examiner, self.examiner.job, self.keep_examples
-        clean = job.logits(chunk.x)
+        clean = examiner.clean_logits(chunk)
         correct = is_correct(clean, chunk.labels)
         targets = chunk.rows(correct)
         blind = has_no_gradient(job, targets)
@@ -107,7 +109,9 @@ class _Tally:
         robust[correct], logits[correct] = verdict.standing & verdict.is_finished, verdict.logits
         self._count(verdict)
         if verdict.is_finished:
-            examiner.record(len(chunk.x), targets, blind, verdict.standing)
+            examiner.record(
+                len(chunk.x), targets, blind, verdict.standing, examiner.broken_without_gradients(verdict)
+            )
             examiner.compare_attacks(verdict)
         if keep:
             inputs = chunk.x.copy()
@@ -146,12 +150,10 @@ class _Tally:
             warnings.append(ResultWarning("query-budget", message))
         stages = zip(plan.stages, self.left, self.shown, strict=True)
         return Evaluation(
-            **self.examiner.job.facts(),
+            **self.examiner.job.facts(warnings, plan.notes),
             **self.columns.joined(),
             suite=plan.suite,
             accuracy_by_attack={stage.name: float(left / count) for stage, left, shown in stages if shown},
-            warnings=warnings,
-            notes=list(plan.notes),
             complete=masking.gradients_are_usable(evidence) and not out_of_queries,
             gallery=Gallery(**self.gallery.joined()) if self.keep_examples else None,
         )

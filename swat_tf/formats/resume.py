@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from swat_tf.formats import documents
 
 MANIFEST = "swat_tf_run.json"
@@ -20,6 +22,15 @@ def refuse_other_work(folder: Path, taken: list[str]) -> None:
     """`taken` names what is in the folder that the work would overwrite."""
     if taken and not (folder / MANIFEST).exists():
         raise ValueError(f"{folder} holds other work ({', '.join(taken)}). Give a new folder.")
+
+
+def data_fingerprints(folder: Path) -> list[str]:
+    """Those of the data that the work in a folder began with. None if it hasn't begun."""
+    manifest = folder.expanduser() / MANIFEST
+    found = (
+        orjson.loads(manifest.read_bytes()).get("identity", {}).get("data", []) if manifest.exists() else []
+    )
+    return found if isinstance(found, list) else [found]
 
 
 def open_folder(

@@ -2,8 +2,6 @@
 
 import re
 
-from swat_tf.results import Result
-
 _ATTACKS = {
     "fgsm": "One gradient step. Never enough by itself.",
     "pgd": "Projected gradient descent.",
@@ -13,12 +11,13 @@ _ATTACKS = {
     "shrinking-pgd": "Finds a mistake beyond epsilon, and carries it in.",
     "square": "Random search, without gradients.",
     "finite-differences": "Estimates the gradient from queries.",
+    "own-gradient": "Auto-PGD on the gradient as the model gives it, with nothing passed straight through.",
     "transfer": "Attacks another model, and tries the result here.",
     "transfer-t": "The same, towards chosen wrong classes.",
 }
 
 WHAT_TO_DO = {
-    "no-gradients": "Evaluate the model without the step that blocks gradients, and transfer attacks from "
+    "no-gradients": "Evaluate a form of the model that has gradients, and transfer attacks from "
     "that form. For a served model, evaluate its export.",
     "zero-gradients": "Take out or smooth what flattens the gradient, let the model return logits, and "
     "evaluate again.",
@@ -29,6 +28,7 @@ WHAT_TO_DO = {
     "what hides its gradients.",
     "random-outputs": "Take randomness out of inference. If it is the defence, average more gradient "
     "samples, or certify the model.",
+    "training-examples": "Evaluate on examples that the model has never seen, and say that they are unseen.",
     "query-budget": "Run again with a larger budget. With a resume folder, finished work is not repeated.",
     "low-success-rate": "Run the attack with more steps, and evaluate the model for masked gradients.",
 }
@@ -36,8 +36,3 @@ WHAT_TO_DO = {
 
 def describe_attack(name: str) -> str:
     return _ATTACKS.get(re.sub(r"-\d+$", "", name), "")
-
-
-def doubts(result: Result) -> list[str]:
-    """The warnings that put the result's own figure in doubt. `fgsm-gap` doubts only the FGSM figure."""
-    return [warning.code for warning in result.warnings if warning.code != "fgsm-gap"]

@@ -74,7 +74,7 @@ def render(
         gate=gate,
         sections=sections,
         incomplete=not all(result.complete for result in results),
-        in_doubt=any(map(advice.doubts, results)),
+        in_doubt=any(result.doubts for result in results),
         warnings=list(dict.fromkeys(warning for result in results for warning in result.warnings)),
         advice=advice,
     )

@@ -9,18 +9,8 @@ import numpy as np
 
 from swat_tf.formats import documents
 from swat_tf.results import display
+from swat_tf.results.trust import ResultWarning, Trusted
 from swat_tf.threat import Threat
-
-
-@dataclasses.dataclass(frozen=True)
-class ResultWarning:
-    """A reason to doubt a result. `code` is stable, and docs/warnings.md says what to do about each."""
-
-    code: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.code}: {self.message}"
 
 
 def interval(accuracy: float, count: int) -> tuple[float, float]:
@@ -38,7 +28,7 @@ NOT_SAVED = {"saved": False}
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class Result(display.Displayed):
+class Result(Trusted, display.Displayed):
     """The base of all results.
 
     Attributes:
@@ -88,7 +78,10 @@ class Result(display.Displayed):
 
     def _contents(self) -> dict[str, Any]:
         saved = [field.name for field in dataclasses.fields(self) if field.metadata.get("saved", True)]
-        contents = {name: getattr(self, name) for name in (*self.summary, "num_examples", *saved)}
+        contents = {
+            name: getattr(self, name)
+            for name in (*self.summary, "reliable", "doubts", "num_examples", *saved)
+        }
         contents = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in contents.items()}
         threat = contents.pop("threat").to_dict()
         return {**threat, **contents}
@@ -96,7 +89,8 @@ class Result(display.Displayed):
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Self:
         stored = documents.unstamp(cls.kind, document)
-        values: dict[str, Any] = {"threat": Threat(stored["epsilon"], stored["norm"], stored["bounds"])}
+        threat = Threat(stored["epsilon"], stored["norm"], stored["bounds"], stored.get("padding"))
+        values: dict[str, Any] = {"threat": threat}
         for field in dataclasses.fields(cls):
             if field.name in stored:
                 dtype = field.metadata.get("dtype")
@@ -118,7 +112,8 @@ class Result(display.Displayed):
         remarks = [f"Note: {note}" for note in self.notes] + [f"Warning {w}" for w in self.warnings]
         if self.queries is not None:
             remarks.insert(0, f"{self.queries:,} inputs were sent to the server.")
-        return [*self._blocks(), *remarks, *([] if self.complete else ["This result is incomplete."])]
+        title, *rest = self._blocks()
+        return [self.qualified(str(title)), *rest, *remarks]
 
     def _blocks(self) -> list[display.Block]:
         raise NotImplementedError

@@ -2,12 +2,14 @@
 
 import dataclasses
 import statistics
+from collections.abc import Collection
 
 import numpy as np
 
 from swat_tf.arguments import positive_number
 from swat_tf.results.base import FLOATS, INTEGERS, Result
 from swat_tf.results.display import Block, Table
+from swat_tf.results.trust import Gate
 
 ABSTAINED = -1
 
@@ -35,8 +37,16 @@ class Certification(Result):
 
     def accuracy_at(self, radius: float) -> float:
         """The fraction of examples that are correct and certified to at least this radius."""
+        return float(self._certified(radius).mean())
+
+    def gate(self, threshold: float, radius: float, allow_warnings: Collection[str] = ()) -> Gate:
+        """As `Evaluation.gate`, for the accuracy at this radius."""
+        name = f"Certified accuracy at radius {radius:g}"
+        return self._gate(name, self._certified(radius), self.labels, threshold, allow_warnings)
+
+    def _certified(self, radius: float) -> np.ndarray:
         radius = positive_number("radius", radius, or_zero=True)
-        return float(np.mean((self.predictions == self.labels) & (self.radii >= radius)))
+        return (self.predictions == self.labels) & (self.radii >= radius)
 
     @property
     def max_radius(self) -> float:

@@ -36,7 +36,7 @@ class Run(Measured):
         if found is None:
             return f"{self.method}, seed {self.seed}, failed. {self.error}"
         figures = f"clean {percent(found.clean_accuracy)}, robust {percent(found.robust_accuracy)}"
-        return f"{self.method}, seed {self.seed}: {figures}"
+        return found.qualified(f"{self.method}, seed {self.seed}: {figures}")
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -88,13 +88,14 @@ class Comparison(display.Displayed):
         table = by_method.agg(
             **{
                 name + suffix: (name, statistic)
-                for name in (*FIGURES, "training_seconds")
+                for name in (*FIGURES, "balanced_robust_accuracy", "training_seconds")
                 for suffix, statistic in statistics.items()
             },
             seeds=("robust_accuracy", "count"),
             failed=("error", lambda errors: int((errors != "").sum())),
         )
         table["warnings"] = [", ".join(self._warnings(method)) for method in table.index]
+        table["reliable"] = [self._is_reliable(method) for method in table.index]
         table["error"] = by_method["error"].max()
         return table
 
@@ -109,6 +110,10 @@ class Comparison(display.Displayed):
 
     def _measurements(self, method: str) -> list[Measurement]:
         return [run.measurement for run in self.records if run.method == method and run.measurement]
+
+    def _is_reliable(self, method: str) -> bool:
+        found = self._measurements(method)
+        return bool(found) and all(each.reliable for each in found)
 
     def _warnings(self, method: str) -> dict[str, str]:
         return {w.code: w.message for found in self._measurements(method) for w in found.warnings}
@@ -144,18 +149,21 @@ class Comparison(display.Displayed):
 
     def method_table(self) -> display.Table:
         shown = [name for name in FIGURES if name != "auac" or self.epsilons]
+        table, headings = self.table, _HEADINGS | {"balanced_robust_accuracy": "Balanced"}
+        if (table["robust_accuracy"] - table["balanced_robust_accuracy"]).abs().max() > 0.005:
+            shown.insert(3, "balanced_robust_accuracy")
         rows = [
             (
-                str(method),
+                f"{method}{'' if row['reliable'] or not row['seeds'] else ' (in doubt)'}",
                 *(_with_spread(row[name], row[f"{name}_std"]) for name in shown),
                 f"{row['training_seconds']:,.0f} s" if row["seeds"] else "",
                 str(row["seeds"]),
                 ", ".join(filter(None, (row["warnings"], "failed" if row["failed"] else ""))),
             )
-            for method, row in self.table.iterrows()
+            for method, row in table.iterrows()
         ]
         return display.Table(
-            ("Method", *map(_HEADINGS.__getitem__, shown), "Training", "Seeds", "Warnings"), rows
+            ("Method", *map(headings.__getitem__, shown), "Training", "Seeds", "Warnings"), rows
         )
 
     def remarks(self) -> list[str]:

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
+from swat_tf.results import trust
 from swat_tf.results.base import BOOLEANS, NOT_SAVED, Result, interval
 from swat_tf.results.display import Block, Table, percent
 
@@ -44,7 +45,7 @@ class Curve(Result):
     """
 
     kind = "accuracy curve"
-    summary = ("auac", "clean_accuracy", "accuracies", "intervals")
+    summary = ("auac", "balanced_auac", "clean_accuracy", "accuracies", "intervals")
 
     epsilons: list[float]
     suite: str
@@ -73,6 +74,12 @@ class Curve(Result):
     @property
     def auac(self) -> float:
         return auac(list(self.points), list(self.points.values()))
+
+    @property
+    def balanced_auac(self) -> float:
+        """The area under the curve of the mean over the classes."""
+        passes = {0.0: self.correct, **dict(zip(self.epsilons, self.robust.T, strict=True))}
+        return auac(list(passes), [trust.balanced(each, self.labels) for each in passes.values()])
 
     def _blocks(self) -> list[Block]:
         points = zip(self.epsilons, self.accuracies, strict=True)

@@ -1,12 +1,16 @@
 """The result of `evaluate`."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from swat_tf.results import trust
 from swat_tf.results.base import BOOLEANS, INTEGERS, NOT_SAVED, Result, interval
+from swat_tf.results.curve import Curve
 from swat_tf.results.display import Block, Table, percent
+from swat_tf.results.distortion import Distortion
 
 _MOST_CLASSES_SHOWN = 20
 
@@ -36,7 +40,15 @@ class Evaluation(Result):
     """
 
     kind = "evaluation result"
-    summary = ("clean_accuracy", "robust_accuracy", "clean_interval", "robust_interval", "accuracy_by_class")
+    summary = (
+        "clean_accuracy",
+        "robust_accuracy",
+        "balanced_robust_accuracy",
+        "robust_score",
+        "clean_interval",
+        "robust_interval",
+        "accuracy_by_class",
+    )
 
     suite: str
     accuracy_by_attack: dict[str, float]
@@ -62,6 +74,16 @@ class Evaluation(Result):
         return float(self.robust.mean())
 
     @property
+    def balanced_robust_accuracy(self) -> float:
+        """The mean of the classes' robust accuracies. A constant answer can't do well on it."""
+        return trust.balanced(self.robust, self.labels)
+
+    @property
+    def robust_score(self) -> float:
+        """The lower of the plain and the balanced robust accuracy. Gates and searches go by this."""
+        return trust.score(self.robust, self.labels)
+
+    @property
     def clean_interval(self) -> tuple[float, float]:
         return interval(self.clean_accuracy, self.num_examples)
 
@@ -80,6 +102,45 @@ class Evaluation(Result):
             for label, count, c, r in zip(labels, counts, clean, robust, strict=True)
         }
 
+    def gate(self, threshold: float, allow_warnings: Collection[str] = ()) -> trust.Gate:
+        """Passes if `robust_score` reaches `threshold`, the work is complete, and no doubt is left."""
+        return self._gate("Robust accuracy", self.robust, self.labels, threshold, allow_warnings)
+
+    def include(self, other: Curve | Distortion) -> None:
+        """Takes on another measurement of the same examples: its doubts, and its mistakes within epsilon.
+
+        A curve also gets this result's mistakes, so that the two can't disagree.
+        """
+        known = {warning.code for warning in self.warnings}
+        self.warnings += [warning for warning in other.warnings if warning.code not in known]
+        self.complete &= other.complete
+        if "query-budget" in known:  # It stopped short of the other's examples.
+            return
+        if not (np.array_equal(self.indices, other.indices) and np.array_equal(self.labels, other.labels)):
+            raise ValueError("The two results are of different examples.")
+        if "random-outputs" in known:  # One's mistakes may be the luck of its own draws.
+            return
+        before = self.robust.sum()
+        if isinstance(other, Curve):
+            self._share_mistakes(other)
+        elif not np.ndim(self.epsilon):
+            self.robust &= ~(other.distances[:, 2 if self.norm == "linf" else 1] <= self.epsilon)
+        if more := before - self.robust.sum():
+            self.notes.append(
+                f"The {other.kind} found {more:,} more mistakes within epsilon, which count too."
+            )
+
+    def _share_mistakes(self, curve: Curve) -> None:
+        if curve.norm != self.norm:
+            raise ValueError("The curve is in another norm.")
+        largest = np.asarray(curve.threat.epsilon)
+        for level, epsilon in enumerate(curve.epsilons):
+            budget, own = largest * epsilon / curve.epsilons[-1], np.asarray(self.epsilon)
+            if np.all(budget <= own * (1 + 1e-9)):
+                self.robust &= curve.robust[:, level]
+            if np.all(budget >= own * (1 - 1e-9)):
+                curve.robust[:, level] &= self.robust
+
     def _blocks(self) -> list[Block]:
         prefix = "under " if self.suite == "custom" else "after "
         accuracies = {
@@ -88,13 +149,15 @@ class Evaluation(Result):
             "robust": self.robust_accuracy,
         }
         classes = list(self.accuracy_by_class.items())
-        claim = "Robust accuracy" if self.complete else "Robustness not established: the attacks left"
+        figure = percent(self.robust_accuracy)
+        if (balanced := percent(self.balanced_robust_accuracy)) != figure:
+            figure += f" ({balanced} as a mean over the classes)"
         heading = "Class"
         if len(classes) > _MOST_CLASSES_SHOWN:
             classes = sorted(classes, key=lambda item: item[1]["robust"])[:_MOST_CLASSES_SHOWN]
             heading = "Weakest classes"
         return [
-            f"{claim} {percent(self.robust_accuracy)} on {self.num_examples:,} examples",
+            f"Robust accuracy {figure} on {self.num_examples:,} examples",
             f"{self.threat}; {self.suite} attacks",
             Table(
                 ("", "Accuracy", "95% interval"),

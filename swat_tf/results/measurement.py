@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 
 from swat_tf.formats import atomic
-from swat_tf.results.base import ResultWarning
+from swat_tf.results.trust import ResultWarning, Trusted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,10 +14,11 @@ FIGURES = ("clean_accuracy", "fgsm_accuracy", "robust_accuracy", "auac")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Measurement:
+class Measurement(Trusted):
     """One model under attack. Accuracies are fractions.
 
     Attributes:
+        balanced_robust_accuracy, balanced_auac: The means over the classes.
         accuracies: The curve, if one was measured.
         predicts_one_class: Every example got the same answer, though the labels differ.
     """
@@ -25,10 +26,19 @@ class Measurement:
     clean_accuracy: float
     fgsm_accuracy: float | None
     robust_accuracy: float
+    balanced_robust_accuracy: float | None = None
     auac: float | None = None
+    balanced_auac: float | None = None
     accuracies: list[float] | None = None
     predicts_one_class: bool = False
     warnings: list[ResultWarning] = dataclasses.field(default_factory=list)
+    complete: bool = True
+
+    def score(self, figure: str) -> float:
+        """The lower of `"robust_accuracy"` or `"auac"` and its balanced form."""
+        return min(
+            value for name in (figure, f"balanced_{figure}") if (value := getattr(self, name)) is not None
+        )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -47,7 +57,7 @@ class Measured:
 
 def columns(measurement: Measurement | None) -> dict[str, Any]:
     """A table's cells, with NaN for what was not measured."""
-    figures = {name: getattr(measurement, name, None) for name in FIGURES}
+    figures = {name: getattr(measurement, name, None) for name in (*FIGURES, "balanced_robust_accuracy")}
     codes = ", ".join(warning.code for warning in measurement.warnings) if measurement else ""
     return {name: float("nan") if value is None else value for name, value in figures.items()} | {
         "warnings": codes

@@ -34,7 +34,8 @@ class Trial(Measured):
     Attributes:
         status: Only `"completed"` trials compete. A `"one class"` trial wins if there is none, and
             `"below floor"`, `"suspect"` and `"failed"` trials never do.
-        score: The objective on the held-out examples. None, like `measurement`, if the trial failed.
+        score: The objective on the held-out examples, or its mean over the classes if that is lower. None,
+            like `measurement`, if the trial failed.
         reason: Why the status is not `"completed"`.
         parent: Under Hyperband, the trial whose training this one continues.
     """
@@ -168,10 +169,13 @@ class SearchResult(display.Displayed):
     @property
     def headline(self) -> str:
         best = self.best_trial
-        if best is None:
+        if best is None or best.measurement is None:
             return f"None of {len(self.records)} trials can win"
         score = f"{OBJECTIVES[self.objective]} {percent(best.score)}"
-        return f"Trial {best.number} is the best of {len(self.records)}: {score} on held-out examples"
+        if best.score != getattr(best.measurement, self.objective):
+            score = f"balanced {score}"
+        claim = f"Trial {best.number} is the best of {len(self.records)}: {score} on held-out examples"
+        return best.measurement.qualified(claim)
 
     @property
     def conditions(self) -> str:
@@ -194,6 +198,7 @@ class SearchResult(display.Displayed):
                 *(_short(trial.hyperparameters.get(name, "")) for name in names),
                 *[str(trial.epochs)] * with_epochs,
                 *(percent(getattr(trial.measurement, name, None)) for name in figures.values()),
+                percent(trial.score),
                 "best" if trial is best else trial.status,
             )
             for trial in self.records
@@ -204,6 +209,7 @@ class SearchResult(display.Displayed):
                 *(_HEADINGS.get(name, name) for name in names),
                 *["Epochs"] * with_epochs,
                 *figures,
+                "Score",
                 "Status",
             ),
             rows,

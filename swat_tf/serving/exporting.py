@@ -72,7 +72,7 @@ def export(
             raise OSError(f"Can't write the export to {folder}: {error.message}") from None
         atomic.write_bytes(scratch / exports.METADATA_FILE, document)
         atomic.flush(scratch)
-        return _publish(scratch, folder)
+        return publish(scratch, folder)
 
 
 def _input_shape(
@@ -115,6 +115,8 @@ def _document(
         "input_shape": shape,
         "num_classes": count,
         "gradients": gradients,
+        "padding": classifier.padding,
+        "precision": classifier.precision,
         "fingerprint": classifier.fingerprint(),
     }
     return documents.dumps(documents.stamp(exports.KIND, contents))
@@ -158,7 +160,7 @@ def _archive(
     return archive
 
 
-def _publish(scratch: Path, folder: Path) -> Path:
+def publish(scratch: Path, folder: Path) -> Path:
     """Renames `scratch` to the next version. A rename fails if another export took the name first."""
     while True:
         target = folder / str(1 + max(exports.version_of(path) or 0 for path in folder.iterdir()))

@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+# The public function that loads into a session is deprecated.
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
 from swat_tf.formats import exports
 
 _VERSIONS_IN_MEMORY = 4
@@ -33,7 +36,7 @@ class Servable:
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
             with self._session.graph.as_default():
-                stored = tf.compat.v1.saved_model.load(self._session, [tf.saved_model.SERVING], str(path))
+                stored = SavedModelLoader(str(path)).load(self._session, [tf.saved_model.SERVING])
         except (OSError, RuntimeError, tf.errors.OpError) as error:
             raise ValueError(f"Can't load the SavedModel in {path}: {error}") from error
         self.signatures = {name: copy.deepcopy(each) for name, each in stored.signature_def.items()}

@@ -24,7 +24,7 @@ class Checkpoints(keras.callbacks.Callback):
         identity = {
             "network": fingerprint.of_config(model.classifier),
             **model.identity,
-            "threat": model.threat.to_dict(),
+            "threat": model.training_threat.to_dict(),
             "seed": model.seed,
             "data": _fingerprint_of(data),
             **settings,

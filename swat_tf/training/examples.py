@@ -1,11 +1,14 @@
 """One replica's examples and labels, as the training and validation steps take them."""
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import keras
 import tensorflow as tf
 
 from swat_tf.attacks.objectives import is_correct
+from swat_tf.ball import Ball
+from swat_tf.threat import Threat
 from swat_tf.training.network import Forward
 from swat_tf.training.replicas import Replicas
 
@@ -14,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Examples:
-    """Never empty: see `Replicas.fill`. `y` is as the user gave it, and `labels` is its class indices."""
+    """Never empty: see `Replicas.fill`. `y` is as given, `rows` is it as a matrix, `labels` as indices."""
 
     def __init__(self, model: AdversarialModel, data: Any) -> None:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
@@ -29,17 +32,20 @@ class Examples:
             None if weight is None else self.replicas.fill(tf.reshape(tf.cast(weight, tf.float32), [-1]))
         )
         # Read from the values: a graph that has met two forms of label no longer knows their shape.
-        self._rows = tf.cast(tf.reshape(self.y, [tf.shape(self.y)[0], -1]), tf.float32)
-        self._one_hot = tf.shape(self._rows)[1] > 1
+        self.rows = tf.cast(tf.reshape(self.y, [tf.shape(self.y)[0], -1]), tf.float32)
+        self._one_hot = tf.shape(self.rows)[1] > 1
         self.labels = tf.where(
-            self._one_hot, tf.argmax(self._rows, 1, tf.int32), tf.cast(self._rows[:, 0], tf.int32)
+            self._one_hot, tf.argmax(self.rows, 1, tf.int32), tf.cast(self.rows[:, 0], tf.int32)
         )
+
+    def ball(self, threat: Threat) -> Ball:
+        return Ball.around(self.x, copy.replace(threat, padding=self._model.network.padding))
 
     def loss(self, forward: Forward) -> tf.Tensor:
         """The compiled loss over the global batch, without regularisers."""
         model, replicas = self._model, self.replicas
         if model.loss is None:
-            targets = tf.where(self._one_hot, self._rows, tf.one_hot(self.labels, forward.logits.shape[1]))
+            targets = tf.where(self._one_hot, self.rows, tf.one_hot(self.labels, forward.logits.shape[1]))
             losses = tf.nn.softmax_cross_entropy_with_logits(targets, forward.logits)
             return self.mean(tf.reduce_mean(losses if self.weight is None else losses * self.weight))
         loss = tf.cast(model.compute_loss(self.x, self.y, forward.output, self.weight), tf.float32)

@@ -3,6 +3,7 @@
 import keras
 import tensorflow as tf
 
+from swat_tf.examples import ONE_HOT_TOLERANCE, SEVERAL_LABELS
 from swat_tf.threat import Threat
 from swat_tf.training.replicas import Replicas
 
@@ -15,16 +16,21 @@ class TrainingDiverged(FloatingPointError):
 type Checks = list[tuple[Exception, tf.Tensor]]
 
 
-def of_data(x: tf.Tensor, threat: Threat, labels: tf.Tensor, num_classes: int) -> Checks:
+def of_data(x: tf.Tensor, threat: Threat, label_rows: tf.Tensor, num_classes: int) -> Checks:
     """Arrays are checked before training starts. These catch the same faults deep inside a stream."""
     _, lower, upper = threat.arrays()
     least, most = tf.reduce_min(x, axis=0), tf.reduce_max(x, axis=0)
     outside = tf.reduce_any((least < lower - threat.rounding) | (most > upper + threat.rounding))
-    unknown = tf.reduce_any((labels < 0) | (labels >= num_classes))
+    one_hot = tf.shape(label_rows)[1] > 1
+    is_class = (label_rows >= 0) & (label_rows < num_classes) & (label_rows == tf.round(label_rows))
+    sums_to_one = tf.abs(tf.reduce_sum(label_rows, axis=1, keepdims=True) - 1) <= ONE_HOT_TOLERANCE
+    unknown = ~one_hot & ~tf.reduce_all(is_class)
+    several = one_hot & ~tf.reduce_all(sums_to_one & (label_rows >= 0))
     return [
         (ValueError("A batch of inputs holds NaN or infinite values."), ~_is_finite(x)),
         (ValueError("A batch of inputs lies outside `bounds`. Rescale it, or give the true range."), outside),
         (ValueError(f"A batch has labels that are not class numbers from 0 to {num_classes - 1}."), unknown),
+        (ValueError(SEVERAL_LABELS), several),
     ]
 
 

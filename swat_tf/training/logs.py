@@ -39,12 +39,50 @@ class Fraction(keras.metrics.Mean):
         self.count.assign_add(tf.cast(tf.size(holds), tf.float32))
 
 
-def maximise_accuracies(callbacks: Sequence[keras.callbacks.Callback]) -> None:
-    """Keras knows which way is better only for compiled metrics, so `mode="auto"` would fail on ours."""
+class RobustByClass:
+    """Counts for the balanced figure. It is no Keras metric, as a saved model would then have to hold it."""
+
+    NAMES = ("balanced_robust_accuracy", "robust_score")
+
+    def __init__(self, num_classes: int) -> None:
+        self._counts = keras.Variable(
+            "zeros",
+            (num_classes, 2),
+            "float32",
+            trainable=False,
+            aggregation="sum",
+            synchronization="on_read",
+            name="robust_by_class",
+        )
+
+    def count_in(self, labels: tf.Tensor, robust: tf.Tensor) -> None:
+        robust = tf.cast(robust, tf.float32)
+        members = tf.one_hot(labels, self._counts.shape[0])
+        self._counts.assign_add(
+            tf.matmul(members, tf.stack([robust, tf.ones_like(robust)], 1), transpose_a=True)
+        )
+
+    def reset(self) -> None:
+        self._counts.assign(tf.zeros(self._counts.shape))
+
+    def results(self) -> dict[str, tf.Tensor]:
+        robust, examples = tf.unstack(tf.convert_to_tensor(self._counts.value), axis=1)
+        divide, total = tf.math.divide_no_nan, tf.reduce_sum
+        balanced = divide(total(divide(robust, examples)), total(tf.sign(examples)))
+        score = tf.minimum(balanced, divide(total(robust), total(examples)))
+        return dict(zip(self.NAMES, (balanced, score), strict=True))
+
+
+def aim_callbacks(callbacks: Sequence[keras.callbacks.Callback]) -> None:
+    """Makes callbacks that watch robust accuracy choose by the score, which a constant answer can't win."""
     for callback in callbacks:
         monitored = getattr(callback, "monitor", "").removeprefix("val_")
-        if monitored in ("accuracy", "robust_accuracy") and getattr(callback, "mode", None) == "auto":
+        # Keras knows which way is better only for compiled metrics, so `mode="auto"` would fail on ours.
+        is_ours = monitored in ("accuracy", "robust_accuracy", *RobustByClass.NAMES)
+        if is_ours and getattr(callback, "mode", None) == "auto":
             callback.mode = "max"
+        if monitored == "robust_accuracy":
+            callback.monitor = "val_robust_score"
 
 
 class Logs(keras.layers.Layer):

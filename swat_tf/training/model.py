@@ -1,6 +1,7 @@
 """The Keras model that users train."""
 
 import contextlib
+import copy
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
-from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.classifiers.live import all_layers, declared_input_shape
 from swat_tf.configurable import constructor_arguments
 from swat_tf.formats import documents, fingerprint
 from swat_tf.formats.metadata import Metadata
@@ -21,8 +22,8 @@ from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.examples import Examples
 from swat_tf.training.faults import FaultRecord
 from swat_tf.training.guard import CollapseGuard
-from swat_tf.training.logs import Logs, maximise_accuracies
-from swat_tf.training.network import Network, all_layers
+from swat_tf.training.logs import Logs, RobustByClass, aim_callbacks
+from swat_tf.training.network import Network
 from swat_tf.training.portable_model import PortableModel
 from swat_tf.training.progress import Progress
 from swat_tf.training.step import TrainingStep
@@ -53,6 +54,7 @@ class AdversarialModel(PortableModel):
         seed: Fixes the shuffle, the attack's noise, the projections and dropout, but not the initial weights.
         class_names: The class of each output, which exports record and text labels are looked up in.
         validation_attack: The multi-step attack behind `val_robust_accuracy`. PGD-10 by default.
+        training_epsilon: Another budget to train against. Validation and exports keep to `epsilon`.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class AdversarialModel(PortableModel):
         seed: int | None = None,
         class_names: Sequence[str] | None = None,
         validation_attack: Attack | None = None,
+        training_epsilon: Any = None,
         name: str | None = None,
     ) -> None:
         super().__init__(name=name, dtype="float32", autocast=False)
@@ -73,6 +76,9 @@ class AdversarialModel(PortableModel):
             raise ValueError(f"`classifier` must be a Keras 3 model. Received a {type(classifier).__name__}.")
         self.classifier = classifier
         self.threat = Threat(epsilon, norm, bounds)
+        self.training_threat = (
+            self.threat if training_epsilon is None else copy.replace(self.threat, epsilon=training_epsilon)
+        )
         # A method that another model uses holds that model's state.
         is_free = isinstance(method, methods.Method) and not method.in_use
         self.method: methods.Method = method if is_free else methods.get(method)  # type: ignore[assignment]
@@ -112,9 +118,11 @@ class AdversarialModel(PortableModel):
             return
         example_shape = tuple(size or TRIAL_LENGTH for size in input_shape[1:])
         self.threat.check_shape(example_shape)
+        self.training_threat.check_shape(example_shape)
         with self.distribute_strategy.scope(), tf.init_scope():
             self.network = Network(self.classifier, self.method, example_shape)
             self.method.build_state(example_shape, self.network.num_classes, self.network.feature_sizes)
+            self.by_class = RobustByClass(self.network.num_classes)
         in_scope = self.distribute_strategy.extended.variable_created_in_scope
         if not all(in_scope(weight.value) for weight in self.classifier.weights):
             raise ValueError("Make the classifier and the wrapper inside the same `strategy.scope()`.")
@@ -195,7 +203,7 @@ class AdversarialModel(PortableModel):
 
         supervisor = Supervisor()
         callbacks = [supervisor, *tf.nest.flatten(callbacks or [])]
-        maximise_accuracies(callbacks)
+        aim_callbacks(callbacks)
         if directory is not None:
             checkpoints = Checkpoints(directory)
             callbacks.append(checkpoints)
@@ -297,10 +305,9 @@ class AdversarialModel(PortableModel):
 
     def _as_asked(self, logs: dict[str, Any], return_dict: bool) -> Any:
         # A metric that returns a dictionary adds names of its own, as do the training logs.
+        listed = dict.fromkeys([*self.metrics_names, *logs])
         return (
-            logs
-            if return_dict
-            else [logs[n] for n in dict.fromkeys([*self.metrics_names, *logs]) if n in logs]
+            logs if return_dict else [logs[n] for n in listed if n in logs and n not in RobustByClass.NAMES]
         )
 
     @contextlib.contextmanager
@@ -326,13 +333,18 @@ class AdversarialModel(PortableModel):
         validate(self, Examples(self, data))
         return self._reducible(self._logs(validating=True))
 
+    def reset_metrics(self) -> None:
+        super().reset_metrics()
+        if self.example_shape is not None:
+            self.by_class.reset()
+
     def get_metrics_result(self) -> dict[str, tf.Tensor]:
         return self._logs(self._validating)
 
     def _logs(self, validating: bool) -> dict[str, tf.Tensor]:
         logs = self.logs.results(self.metrics, validating)
         if validating:
-            return logs
+            return logs | self.by_class.results()
         if self.is_attacked:
             logs["attack_gap"] = tf.identity(self.guard.gap.value)
         if self.guard.adapts:
@@ -352,6 +364,8 @@ class AdversarialModel(PortableModel):
         config = {name: keras.saving.serialize_keras_object(part) for name, part in parts.items()}
         names = self.class_names and list(self.class_names)
         settings = {**self.threat.to_dict(), "seed": self.seed, "class_names": names, "name": self.name}
+        if self.training_threat != self.threat:
+            settings["training_epsilon"] = self.training_threat.epsilon
         return documents.stamp(FORMAT, config | settings)
 
     @classmethod

@@ -1,17 +1,18 @@
 """Runs the classifier as a pure function, so that a step changes nothing until it is known to be good."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.classifiers import graphs, padding, straight_through
 from swat_tf.classifiers.base import fit_shape
-from swat_tf.classifiers.live import declared_input_shape, on_float_array
+from swat_tf.classifiers.live import all_layers, declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
 from swat_tf.methods import Method
 from swat_tf.training import batch_norm
@@ -77,6 +78,23 @@ class Network:
         synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
         self.attacks_in_training_mode = method.attacks_in_training_mode and not synchronizes
         self.inspect(example_shape)
+        self.padding, self._has_steps = self._read_graph()
+
+    def _read_graph(self) -> tuple[float | None, bool]:
+        """The value that marks padding, and whether the gradient needs ramps."""
+        try:
+            traced = graphs.traced(
+                lambda x: single_output(self._forward(x, training=False)),
+                tf.TensorSpec([None, *self.model_shape]),
+            )
+        except TypeError, NotImplementedError, AttributeError:  # It works only with `run_eagerly`.
+            return None, False
+        x, output, has_steps = traced.inputs[0], traced.outputs[0], False
+        with traced.graph.as_default(), contextlib.suppress(LookupError):  # An operation has no gradient.
+            ramped = straight_through.with_ramps(x, output)
+            # The classifier may bring its own way through a step that no ramp passes.
+            has_steps = ramped is not output and tf.gradients(ramped, x)[0] is not None
+        return padding.padding_value(traced), has_steps
 
     def inspect(self, example_shape: tuple[int, ...]) -> None:
         """Checks that the classifier takes such examples, and learns what its present weights return."""
@@ -105,7 +123,7 @@ class Network:
         if slope is None:
             raise ValueError(
                 "The classifier has no gradient with respect to its input, so the training attack would do "
-                "nothing. Look for rounding, `stop_gradient`, or a cast to integers such as tokens."
+                "nothing. Look for a lookup by whole numbers such as tokens, or code outside TensorFlow."
             )
         augments = any(".preprocessing." in type(layer).__module__ for layer in all_layers(self.classifier))
         if not (self.attacks_in_training_mode and self._random_states):
@@ -123,9 +141,9 @@ class Network:
     def _slope(self, training: bool, seed: int = 0) -> float | None:
         x = tf.constant(np.random.default_rng(seed).uniform(size=(4, *self.model_shape)), tf.float32)
         state = self.random_state(tf.constant([seed, 0]))
-        with tf.GradientTape(watch_accessed_variables=False) as tape, _RecordingScope(state):
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
-            score = to_logits(single_output(self._forward(x, training=training)), False)[0, -1]
+            score = self.under_attack(state, training)(x)[0, -1]
         gradient = tape.gradient(score, x)
         return None if gradient is None else float(tf.reduce_sum(tf.abs(gradient)))
 
@@ -140,6 +158,23 @@ class Network:
             for place, variable in enumerate(self._random_states)
         }
 
+    def under_attack(self, state: State, training: bool) -> Callable[[tf.Tensor], tf.Tensor]:
+        """The logits, with a gradient that passes straight through rounding and the like.
+
+        The weights' gradients are not taken from this, so a `stop_gradient` still freezes layers.
+        """
+
+        def own(x: tf.Tensor) -> tf.Tensor:
+            return self(x, state, training).logits
+
+        def ramped(x: tf.Tensor) -> tf.Tensor:
+            return self._logits(straight_through.with_ramps(x, self(x, state, training).output))
+
+        return (lambda x: graphs.traced(ramped, tf.TensorSpec(x.shape))(x)) if self._has_steps else own
+
+    def _logits(self, output: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(to_logits(output, bool(self._probabilities)), [None, self.num_classes])
+
     def __call__(self, x: tf.Tensor, state: State, training: bool) -> Forward:
         if x.shape.rank - 1 != len(self.model_shape):
             x = x[..., None] if x.shape.rank - 1 < len(self.model_shape) else x[..., 0]
@@ -153,12 +188,7 @@ class Network:
             tf.reshape(tf.cast(h, tf.float32), [-1, n])
             for h, n in zip(hidden, self.feature_sizes, strict=True)
         ]
-        logits = tf.ensure_shape(to_logits(output, bool(self._probabilities)), [None, self.num_classes])
         changes = {
             key: change for key, change in scope.changes.items() if change[0].name != "seed_generator_state"
         }
-        return Forward(output, logits, features, tf.add_n([tf.zeros(()), *penalties]), changes)
-
-
-def all_layers(layer: Any) -> Sequence[keras.Layer]:
-    return [layer, *(inner for child in getattr(layer, "layers", []) for inner in all_layers(child))]
+        return Forward(output, self._logits(output), features, tf.add_n([tf.zeros(()), *penalties]), changes)

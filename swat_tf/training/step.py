@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from swat_tf import seeds
 from swat_tf.attacks import Attack, Task
-from swat_tf.ball import Ball
 from swat_tf.methods import Batch, Pass, Shard
 from swat_tf.methods.base import Updates
 from swat_tf.training import faults
@@ -73,7 +72,7 @@ class TrainingStep:
         self._examples, self._replicas = examples, examples.replicas
         self._weights = model.classifier.trainable_weights
         self._seed = model.progress.step_seed()
-        self._ball = Ball.around(examples.x, model.threat).scaled(model.progress.epsilon_fraction())
+        self._ball = examples.ball(model.training_threat).scaled(model.progress.epsilon_fraction())
         self._labels = self._replicas.gather(examples.labels)
         self._sample_weight = None if examples.weight is None else self._replicas.gather(examples.weight)
         self._attacked: tuple[Task, tf.Tensor] | None = None
@@ -124,10 +123,8 @@ class TrainingStep:
 
     def _shard(self, state: State, seed: tf.Tensor, previous: Batch | None) -> Shard:
         network, examples = self._model.network, self._examples
-        training = network.attacks_in_training_mode
-        task = Task(
-            lambda x: network(x, state, training).logits, self._ball, examples.labels, seed, training=True
-        )
+        logits = network.under_attack(state, network.attacks_in_training_mode)
+        task = Task(logits, self._ball, examples.labels, seed, training=True)
         positions = self._replicas.offset + tf.range(tf.shape(examples.x)[0])
         self._attacked = None
         return Shard(task, self._attack, positions, self._replicas.gather, previous)
@@ -181,7 +178,7 @@ class TrainingStep:
         if not isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             numbers["gradient"] = tf.stack([tf.cast(tf.reduce_sum(g), tf.float32) for g in gradients])
         checks = faults.of_data(
-            self._examples.x, model.threat, self._examples.labels, model.network.num_classes
+            self._examples.x, model.threat, self._examples.rows, model.network.num_classes
         )
 
         def apply(gradients: list[tf.Tensor], values: list[tf.Tensor]) -> None:

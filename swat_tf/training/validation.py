@@ -7,7 +7,7 @@ import tensorflow as tf
 from swat_tf import seeds
 from swat_tf.attacks import Task
 from swat_tf.attacks.objectives import is_correct
-from swat_tf.ball import Ball, example_sum
+from swat_tf.ball import example_sum
 from swat_tf.training import faults
 from swat_tf.training.examples import Examples
 
@@ -20,13 +20,13 @@ def validate(model: AdversarialModel, examples: Examples) -> None:
     state = model.network.read_weights()
     clean = model.network(examples.x, state, training=False)
 
-    ball = Ball.around(examples.x, model.threat)
+    ball = examples.ball(model.threat)
     model.faults.all_clear(
-        faults.of_data(examples.x, model.threat, labels, model.network.num_classes), replicas
+        faults.of_data(examples.x, model.threat, examples.rows, model.network.num_classes), replicas
     )
     # One seed for every epoch, so that they differ only in their weights.
     task = Task(
-        lambda x: model.network(x, state, False).logits,
+        model.network.under_attack(state, training=False),
         ball,
         labels,
         seeds.fold(0),
@@ -44,4 +44,5 @@ def validate(model: AdversarialModel, examples: Examples) -> None:
     # Surviving an attack that had no gradient to follow shows nothing.
     tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
     model.logs.robust_accuracy.count_in(replicas.real(survived & tested))
+    model.by_class.count_in(replicas.real(labels), replicas.real(survived & tested))
     model.logs.without_gradient.count_in(replicas.real(survived & ~tested))

@@ -12,10 +12,8 @@ from swat_tf.results.search import BELOW_FLOOR, COMPLETED, OBJECTIVES, ONE_CLASS
 from swat_tf.training import AdversarialModel
 
 _AUAC_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0)
-# Every other warning says that the model defeats attacks by means other than being robust. A gap to FGSM
-# doubts only the FGSM figure, and is common in a short run. Random outputs come from the network,
-# not from a trial's settings.
-_HARMLESS = {"fgsm-gap", "random-outputs"}
+# This doubt comes with the network, so it can't tell trials apart. The winner keeps it.
+_SHARED_BY_ALL_TRIALS = "random-outputs"
 
 
 class Verdict(NamedTuple):
@@ -57,7 +55,7 @@ class Judge:
 
     def __call__(self, model: AdversarialModel, held_out: tuple[Any, Any]) -> Verdict:
         found = measuring.measure(model, held_out, self._axis, self.attacks, self.epsilons)
-        doubts = [warning.code for warning in found.warnings if warning.code not in _HARMLESS]
+        doubts = [code for code in found.doubts if code != _SHARED_BY_ALL_TRIALS]
         status, reason = COMPLETED, ""
         if doubts and not found.predicts_one_class:
             status, reason = SUSPECT, f"It shows signs of collapse or gradient masking: {', '.join(doubts)}."
@@ -66,10 +64,10 @@ class Judge:
         elif found.predicts_one_class:
             # On unbalanced data this can have the highest robust accuracy of all.
             status, reason = ONE_CLASS, "It gives every example the same class."
-        return Verdict(status, getattr(found, self.objective), found, reason)
+        return Verdict(status, found.score(self.objective), found, reason)
 
     def guidance(self, status: str, found: Measurement | None) -> float:
         """What the oracle maximises: the score of a trial that can win, and zero or less for any other."""
         if found and status == COMPLETED:
-            return getattr(found, self.objective)
+            return found.score(self.objective)
         return (found.clean_accuracy if found and status == BELOW_FLOOR else 0.0) - self.floor

@@ -64,8 +64,6 @@ class Search(SearchResult):
         hp.values = dict(record.hyperparameters)
         model = self.hypermodel.build(hp)
         model.load_weights(folder.checkpoint(trial))
-        # Whatever defaults to the recorded epsilon must test the user's, not this trial's training epsilon.
-        model.threat = self.threat
         return model
 
 

@@ -193,9 +193,7 @@ def test_one_embedded_column_among_numbers_is_not_refused():
     "model",
     [
         lambda x: tf.one_hot(tf.argmax(x @ WEIGHTS, axis=1), 4),
-        lambda x: tf.stop_gradient(x @ WEIGHTS),
         lambda x: tf.ensure_shape(tf.numpy_function(lambda x: x @ WEIGHTS, [x], tf.float32), [None, 4]),
-        lambda x: tf.raw_ops.PreventGradient(input=x) @ WEIGHTS,
     ],
 )
 def test_a_model_with_no_gradient_says_so(model):

@@ -19,8 +19,7 @@ from swat_tf.results import Curve, Distortion, Evaluation, ResultWarning
 from swat_tf.serving.server import Server
 from swat_tf.threat import Threat
 from swat_tf_cli import app, gate
-from swat_tf_cli.evaluate import _count_further_mistakes
-from tests.support import distance_to_boundary, linear_model, linear_problem
+from tests.support import distance_to_boundary, linear_model, linear_problem, score
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=60, features=5, classes=3)
 NAMES = ["zebra", "[red]ant", "moth"]
@@ -82,17 +81,25 @@ def test_every_figure_equals_the_closed_form_and_a_second_run_resumes(files, tmp
     assert "differs in seed" in invoke(*arguments, "--seed", 1).stderr
 
 
-def test_the_example_gate_follows_the_record_and_shows_no_log_noise(files, tmp_path):
+def test_the_example_gate_reads_the_data_by_the_record_and_shows_no_log_noise(files, tmp_path):
     script = Path(__file__).parents[2] / "examples" / "release_gate.sh"
     expected = np.mean(L2 > 0.08)
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    command = [script, files / "export", files / "data.csv", f"{np.sum(L2 > 0.08)}/60", "--attacks", "quick"]
+    command = [
+        script,
+        files / "export",
+        files / "data.csv",
+        f"{score(L2 > 0.08, Y) - 1e-9}",
+        "--attacks",
+        "quick",
+    ]
+    command += ["--epsilon", "0.08", "--norm", "l2"]
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
 
     assert run.returncode == 0, run.stderr
     assert [line.split(":")[0] for line in run.stderr.splitlines()] == ["Report", "Passed"]
-    assert run.stdout.startswith(f"Robust accuracy {expected:.1%} on 60") and "[red]ant" in run.stdout
+    assert run.stdout.startswith(f"Robust accuracy {expected:.1%}") and "[red]ant" in run.stdout
     result = swat_tf.results.load(tmp_path / "robustness" / "result.json")
     assert result.threat == Threat(0.08, "l2") and list(result.robust) == list(L2 > 0.08)
 
@@ -108,6 +115,7 @@ def test_a_served_model_that_runs_out_of_queries_never_passes(files, tmp_path):
                 "--json",
                 "--query-budget",
                 600,
+                *("--epsilon", 0.08, "--norm", "l2"),
                 "--curve",
             ),
             *(
@@ -267,21 +275,58 @@ def seven_of_ten():
 def test_the_gate(seven_of_ten, least, code, allowed, complete, passes):
     warnings = [ResultWarning(code, "")] if code else []
     result = copy.replace(seven_of_ten, warnings=warnings, complete=complete)
-    for results in ([result], [seven_of_ten, result]):
-        assert gate.judge(results, "Robust accuracy", 0.7, least, allowed).passed is passes
+    shared = {
+        name: getattr(result, name)
+        for name in ("threat", "labels", "indices", "correct", "warnings", "complete")
+    }
+    seven_of_ten.include(
+        Distortion(**shared, attack="", success=result.labels > 0, distances=np.ones((10, 3)))
+    )
+    for each in (result, seven_of_ten):
+        assert each.gate(least, allowed).passed is passes
+        headline = repr(each).splitlines()[0]
+        assert (
+            each.reliable
+            is each.to_dict()["reliable"]
+            is ("doubt" not in headline and "not established" not in headline)
+        )
+        assert each.reliable is bool(each.gate(0))
+
+
+def test_a_common_class_cannot_carry_the_gate(seven_of_ten):
+    result = copy.replace(seven_of_ten, labels=np.arange(10) // 6)
+    assert (result.robust_accuracy, result.balanced_robust_accuracy) == (0.7, 0.625)
+    assert result.gate(0.625) and "62.50% as a mean over the classes, under 63%" in result.gate(0.63).reason
+    assert result.to_dict()["balanced_robust_accuracy"] == 0.625
+    # Nor can a rare one.
+    result = copy.replace(seven_of_ten, labels=np.sign(np.arange(10)))
+    assert result.balanced_robust_accuracy > 0.8 and not result.gate(0.71)
+
+
+@pytest.mark.parametrize(("given", "missing"), [((), "--epsilon"), (("--epsilon", 0.1), "--norm")])
+def test_an_export_cannot_choose_its_own_gate(files, given, missing):
+    outcome = invoke("evaluate", files / "export", files / "data.csv", "--fail-under", 0, *given)
+    assert outcome.exit_code == 1 and missing in outcome.stderr
 
 
 def test_mistakes_that_the_curve_or_the_distortion_found_within_epsilon_count(seven_of_ten):
     shared = {name: getattr(seven_of_ten, name) for name in ("threat", "labels", "indices", "correct")}
     survives = np.ones((10, 2), bool)
     survives[0], survives[:, 1] = False, False
-    curve = Curve(**shared, epsilons=[0.1, 0.2], suite="quick", protocol="worst-case", robust=survives)
+    curve = Curve(
+        **shared | {"threat": Threat(0.2)},
+        epsilons=[0.1, 0.2],
+        suite="quick",
+        protocol="worst-case",
+        robust=survives,
+    )
     distances = np.full((10, 3), np.nan)
     distances[1:3] = [[1, 0.5, 0.09], [1, 0.5, 0.11]]
     distortion = Distortion(**shared, attack="", success=distances[:, 0] > 0, distances=distances)
-    _count_further_mistakes(seven_of_ten, curve, distortion)
+    seven_of_ten.include(distortion)
+    seven_of_ten.include(curve)
     assert seven_of_ten.robust_accuracy == curve.accuracies[0] == 0.5
-    assert repr(seven_of_ten).startswith("Robust accuracy 50.0%") and "2 more" in seven_of_ten.notes[0]
+    assert repr(seven_of_ten).startswith("Robust accuracy 50.0%") and "1 more" in seven_of_ten.notes[1]
 
 
 def test_a_curve_that_runs_out_of_queries_fails_the_gate(files, monkeypatch):
@@ -289,9 +334,9 @@ def test_a_curve_that_runs_out_of_queries_fails_the_gate(files, monkeypatch):
         raise swat_tf.classifiers.QueryBudgetExceeded("None are left.")
 
     monkeypatch.setattr(swat_tf, "accuracy_curve", out_of_queries)
-    options = ("--epsilon", 0, "--epsilons", 0.1, "--json", "--fail-under", 0)
+    options = ("--epsilon", 0, "--epsilons", 0.1, "--json", "--fail-under", 0, "--norm", "l2")
     result = printed(invoke("evaluate", files / "export", files / "data.csv", *options), gate.FAILED_STATUS)
-    assert result["complete"] and not result["gate"]["passed"]
+    assert not result["complete"] and not result["gate"]["passed"]
 
 
 def test_a_model_of_any_size_takes_an_image_shape(images, tmp_path):

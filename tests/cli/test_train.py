@@ -13,6 +13,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import swat_tf
+from swat_tf.formats import exports, fingerprint, resume
 from swat_tf.formats.metadata import Metadata
 from swat_tf_cli import app, measuring, setup, subject
 from swat_tf_cli.train import _folder_name
@@ -120,7 +121,7 @@ def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
 
     model_file = tmp_path / "mine.keras"
     keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Rescaling(1 / 255)]).save(model_file)
-    with pytest.raises(ValueError, match="--bounds 0,255"):
+    with pytest.raises(ValueError, match="`bounds` 0,255"):
         setup.prepare(**photos, model_file=model_file)
     job = setup.prepare(**photos | {"epsilon": "8"}, model_file=model_file, bounds="0,255")
     assert job.data.train[0].min() == 255
@@ -131,7 +132,12 @@ def test_help_does_not_import_tensorflow():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
-def test_an_interrupted_attack_neither_trains_nor_exports_again(tmp_path, table, monkeypatch):
+def evaluate(model, data, *options):
+    line = ["evaluate", model, "--data", data, "--epsilon", 0, "--json", *options]
+    return json.loads(CliRunner().invoke(app, list(map(str, line))).stdout)
+
+
+def test_nothing_is_published_before_it_has_passed_its_attack(tmp_path, table, monkeypatch):
     def interrupted(*_, **__):
         raise KeyboardInterrupt
 
@@ -140,19 +146,52 @@ def test_an_interrupted_attack_neither_trains_nor_exports_again(tmp_path, table,
     with monkeypatch.context() as patch:
         patch.setattr(swat_tf, "evaluate", interrupted)
         assert invoke(*arguments).exit_code != 0
+    assert not exports.versions(output)
+    failed = invoke(*arguments, "--fail-under", "100%", "--json")
+    assert failed.exit_code == 3 and not exports.versions(output)
+    assert exports.is_saved_model(Path(json.loads(failed.stdout)["path"]))
     result = json.loads(invoke(*arguments, "--json").stdout)
     assert result["history"] == {} and list(output.iterdir()) == [output / "1"]
-
-    def evaluate():
-        line = ["evaluate", str(output), "--data", str(table), "--epsilon", "0", "--json"]
-        return json.loads(CliRunner().invoke(app, line).stdout)
-
-    # The training examples stay out of a later evaluation of the same file, but no others do.
-    later = evaluate()
-    assert later["num_examples"] == 60
+    later = evaluate(output, table)
     assert (later["labels"], later["predictions"]) == (result["labels"], result["predictions"])
-    pd.read_csv(table)[:100].to_csv(table, index=False)
-    assert evaluate()["num_examples"] == 100
+
+
+def test_no_change_to_the_table_lets_a_training_row_be_scored(tmp_path, table):
+    job = setup.prepare(data=str(table), epsilon="0.1")
+    options = {"class_names": job.data.class_names, "details": job.details}
+    model = swat_tf.export(linear_model(WEIGHTS, BIASES), tmp_path / "model", **options)
+    held = {row.tobytes() for row in job.data.test[0]}
+    assert 40 < len(held) < 80
+
+    frame = pd.read_csv(table)
+    changed = pd.concat([frame[:250], frame[:1].assign(label="cat")]).sort_values("c")
+    changed[changed.columns[::-1]].to_csv(table, index=False)
+    x = changed[list("abcde")].to_numpy("float32")
+    expected = [number for number, row in enumerate(x) if row.tobytes() in held]
+    assert evaluate(model, table)["indices"] == expected
+    assert list(swat_tf.evaluate(model, x, changed["label"], epsilon=0).indices) == expected
+    assert evaluate(model, table, "--unseen")["num_examples"] == 251
+    with pytest.raises(ValueError, match="trained on every one"):
+        swat_tf.evaluate(model, *job.data.train, epsilon=0)
+
+
+def test_an_export_that_holds_out_by_position_fails_the_gate_on_changed_data(tmp_path):
+    rule = {"fraction": 0.2, "of": fingerprint.of_arrays([X, Y.astype("int32")])}
+    model = swat_tf.export(linear_model(WEIGHTS, BIASES), tmp_path / "model", details={"held_out": rule})
+    np.savez(tmp_path / "same.npz", x=X, y=Y)
+    np.savez(tmp_path / "changed.npz", x=X[::-1], y=Y[::-1])
+    same, changed = (
+        evaluate(model, tmp_path / f"{name}.npz", "--fail-under", 0) for name in ("same", "changed")
+    )
+    assert same["gate"]["passed"] and same["labels"] == list(swat_tf.data.hold_out((X, Y), 0.2)[1][1])
+    assert not changed["gate"]["passed"] and "may include training examples" in changed["gate"]["reason"]
+
+
+def test_a_stored_folder_goes_on_with_the_examples_that_it_began_with(tmp_path, table):
+    x, y = swat_tf.data.hold_out(swat_tf.data.load(table).train, 0.2)[0]
+    resume.open_folder(tmp_path / "old", "search", {"data": [fingerprint.of_arrays([x, y])]})
+    job = setup.prepare(data=str(table), epsilon="0.1", folder=tmp_path / "old")
+    np.testing.assert_array_equal(job.data.train[0], x)
 
 
 def test_a_stored_training_folder_keeps_its_name():

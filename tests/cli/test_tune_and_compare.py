@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import swat_tf
+from swat_tf import held_out
 from swat_tf_cli import app
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
@@ -37,13 +38,14 @@ def test_a_search_on_a_table_exports_a_winner_whose_score_the_command_reproduces
         *arguments, "--epsilon", "1/50", "--held-out", 40, "--save-held-out", tmp_path / "held.npz"
     )
     assert search["best_hyperparameters"] == {"lambda": 1, "training_epsilon": 0.02, "learning_rate": 0.003}
-    assert (search["training_examples"], search["test"]["winner"]["num_examples"]) == (200, 60)
+    held = held_out.is_held_out(X, 0.2).sum()
+    assert (search["training_examples"], search["test"]["winner"]["num_examples"]) == (260 - held, held)
     record = swat_tf.classifiers.load(search["path"]).metadata
     assert (list(record.class_names), record.details["feature_names"]) == (NAMES, list("abcde"))
     again = printed(
         "evaluate", tmp_path / "out" / "best", "--data", tmp_path / "held.npz", "--attacks", "quick"
     )
-    assert 0 < again["robust_accuracy"] == search["best_score"] < again["clean_accuracy"]
+    assert 0 < again["robust_score"] == search["best_score"] < again["clean_accuracy"]
     page = (tmp_path / "out" / "report.html").read_text()
     assert "On the test set" in page and str(tmp_path) not in page
 

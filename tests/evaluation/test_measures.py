@@ -1,5 +1,6 @@
 """Curves, minimal distortion and certificates, against a linear model's closed forms."""
 
+import keras
 import numpy as np
 import pytest
 import scipy.stats
@@ -9,7 +10,7 @@ import swat_tf
 from swat_tf.attacks import EAD, CarliniWagner
 from swat_tf.evaluation import sweep_constants
 from swat_tf.evaluation.smoothing import radius_in_sigmas
-from tests.support import distance_to_boundary, linear_model, linear_problem
+from tests.support import distance_to_boundary, linear_model, linear_problem, without_gradient
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=100)
 Y[:5] = (Y[:5] + 1) % 4
@@ -90,7 +91,7 @@ def test_a_fixed_constant_succeeds_where_the_penalty_outweighs_the_distance():
 
 def test_distortion_needs_gradients():
     with pytest.raises(ValueError, match="needs gradients"):
-        swat_tf.minimal_distortion(lambda x: MODEL(tf.stop_gradient(x)), X, Y)
+        swat_tf.minimal_distortion(lambda x: MODEL(without_gradient(x)), X, Y)
 
 
 def test_certified_radii_are_just_below_the_true_distance():
@@ -162,3 +163,16 @@ def test_certify_refuses(options, message):
 def test_options_of_evaluate_that_do_not_apply_are_refused(function, options, message):
     with pytest.raises(ValueError, match=message):
         function(MODEL, X, Y, **options)
+
+
+def test_too_few_draws_to_certify_anything_are_refused():
+    weights, biases, x, y = linear_problem(count=4)
+    with pytest.raises(ValueError, match="at least 10"):
+        swat_tf.certify(linear_model(weights, biases), x, y, sigma=0.01, draws=9)
+    assert swat_tf.certify(linear_model(weights, biases), x, y, sigma=1e-4, draws=10).mean_radius > 0
+
+
+def test_python_callers_are_refused_a_model_that_would_scale_twice():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Rescaling(1 / 255)])
+    with pytest.raises(ValueError, match="Rescaling"):
+        swat_tf.evaluate(model, np.ones((2, 3)), [0, 1], epsilon=8 / 255)

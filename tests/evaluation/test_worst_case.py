@@ -220,8 +220,10 @@ def test_bad_input_is_refused(data, options, message):
         swat_tf.evaluate(MODEL, *data, **{"epsilon": 0.1, **options})
 
 
-def test_an_endless_dataset_stops_at_max_examples():
-    endless = tf.data.Dataset.from_tensor_slices((X, Y)).repeat().batch(32)
+def test_an_endless_sorted_dataset_is_sampled_as_its_arrays_are():
+    x, y = X[np.argsort(Y)], np.sort(Y)
+    endless = tf.data.Dataset.from_tensor_slices((x, y)).repeat().batch(32)
     result = swat_tf.evaluate(MODEL, endless, epsilon=0, max_examples=50)
-    assert np.array_equal(result.labels, Y[:50])
+    assert np.array_equal(result.indices, swat_tf.evaluate(MODEL, x, y, epsilon=0, max_examples=50).indices)
+    assert np.bincount(result.labels) == pytest.approx(np.bincount(Y) / 4, abs=1)
     assert result.robust.all()

@@ -7,6 +7,7 @@ import scipy.stats
 
 from swat_tf import results
 from swat_tf.threat import Threat
+from tests.support import holds_all_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MARKUP = "<script>[bold]\x1b[2J"
@@ -71,7 +72,7 @@ def test_stored_results_open(name, figure):
     path = FIXTURES / f"{name}-result.json"
     stored, result = json.loads(path.read_text()), results.load(path)
     assert getattr(result, figure) == stored[figure] > 0
-    assert result.to_dict() == stored
+    assert holds_all_of(result.to_dict(), stored)
     assert str(result).startswith(result.blocks()[0])
 
 

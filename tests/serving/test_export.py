@@ -16,7 +16,7 @@ import swat_tf
 from swat_tf import classifiers
 from swat_tf.formats.metadata import Metadata
 from swat_tf.threat import Threat
-from tests.support import linear_model, linear_problem, two_replicas
+from tests.support import linear_model, linear_problem, two_replicas, without_gradient
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=20)
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "export"
@@ -200,7 +200,7 @@ def test_axes_that_the_model_leaves_open_stay_open(tmp_path):
         (lambda: linear_model(WEIGHTS * np.nan, BIASES), {}, "NaN"),
         (lambda: tf.square, {}, "input_shape"),
         (lambda: keras.Sequential([keras.layers.Dense(2)]), {"input_shape": (5,)}, "no weights yet"),
-        (lambda: tf.stop_gradient, {"input_shape": (5,), "gradients": True}, "no gradient"),
+        (lambda: without_gradient, {"input_shape": (5,), "gradients": True}, "no gradient"),
     ],
 )
 def test_a_bad_export_is_refused_and_writes_nothing(model, arguments, message, tmp_path):

@@ -67,3 +67,13 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved]
+
+
+@pytest.mark.parametrize(
+    ("labels", "last", "message"), [(np.eye(3)[Y], [1, 0, 1], "one class"), (1.0 * Y, 0.5, "class numbers")]
+)
+def test_a_row_without_one_class_is_refused_deep_in_a_dataset(labels, last, message):
+    labels = labels.copy()
+    labels[-1] = last
+    with pytest.raises(ValueError, match=message):
+        wrap(mlp(), "natural").fit(tf.data.Dataset.from_tensor_slices((X, labels)).batch(11), verbose=0)

@@ -72,7 +72,7 @@ def test_callbacks_select_on_robust_accuracy(tmp_path):
     best = keras.saving.load_model(tmp_path / "best.keras")
     assert_same_weights(best.classifier, model.classifier)
     _, _, robust = best.evaluate(X, Y, batch_size=11, verbose=0)
-    assert robust == max(history["val_robust_accuracy"])
+    assert robust == history["val_robust_accuracy"][np.argmax(history["val_robust_score"])]
     assert history["attack_steps"][0] == 1
     events = next((tmp_path / "logs" / "validation").iterdir()).read_bytes()
     assert b"epoch_robust_accuracy" in events
@@ -272,3 +272,17 @@ def test_a_folder_of_the_users_own_checkpoints_is_left_alone(tmp_path):
     with pytest.raises(ValueError, match="other work"):
         fit(wrap(mlp()), directory=tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_checkpoints_choose_by_the_balanced_figure_where_it_is_lower(tmp_path):
+    y = (np.arange(len(X)) < 3).astype(int)
+    constant = keras.Sequential([keras.Input((6,)), keras.layers.Dense(2)])
+    constant.set_weights([np.tile([1e-3, 0], (6, 1)), np.array([1, 0])])
+    best = keras.callbacks.ModelCheckpoint(
+        tmp_path / "best.keras", "val_robust_accuracy", save_best_only=True
+    )
+    model = wrap(constant, "natural", keras.optimizers.SGD(0.0))
+    history = fit(model, X, y, epochs=2, validation_data=(X, y), callbacks=[best])
+    assert history["val_robust_accuracy"] == pytest.approx([30 / 33] * 2)
+    assert history["val_balanced_robust_accuracy"] == [0.5, 0.5] and best.best == 0.5
+    assert model.evaluate(X[3:], y[3:], return_dict=True, verbose=0)["robust_score"] == 1

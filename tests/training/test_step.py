@@ -7,7 +7,7 @@ from scipy.special import log_softmax, softmax
 
 import swat_tf
 from swat_tf import attacks, layers, methods
-from tests.support import distance_to_boundary, linear_model, linear_problem
+from tests.support import distance_to_boundary, linear_model, linear_problem, without_gradient
 from tests.training.builders import BIASES, WEIGHTS, X, Y, assert_same_weights, fit, mlp, noiseless_swat, wrap
 
 ONE_HOT = np.eye(3)[Y]
@@ -180,7 +180,7 @@ def test_mixed_precision_gets_loss_scaling_and_learns_as_float32_does():
 
 def test_a_model_without_gradients_is_neither_validated_as_robust_nor_trained():
     blind = keras.Sequential(
-        [keras.Input((6,)), keras.layers.Lambda(keras.ops.stop_gradient), linear_model(WEIGHTS, BIASES)]
+        [keras.Input((6,)), keras.layers.Lambda(without_gradient, (6,)), linear_model(WEIGHTS, BIASES)]
     )
     with pytest.warns(UserWarning, match="no gradient"):
         results = wrap(blind).evaluate(X, Y, verbose=0, return_dict=True)

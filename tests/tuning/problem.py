@@ -11,7 +11,7 @@ import numpy as np
 
 import swat_tf
 from swat_tf.results.measurement import Measurement
-from tests.support import distance_to_boundary, linear_model, linear_problem
+from tests.support import distance_to_boundary, linear_model, linear_problem, score
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=300, features=6, classes=3)
 EPSILON = 0.02
@@ -43,6 +43,10 @@ def compare(directory, build=build, x=X[:200], y=Y[:200], **options):
 
 def exact_accuracy(model, x, y, epsilon=EPSILON):
     return np.mean(distance_to_boundary(*model.classifier.get_weights(), x, y) > epsilon)
+
+
+def exact_score(model, x, y):
+    return score(distance_to_boundary(*model.classifier.get_weights(), x, y) > EPSILON, y)
 
 
 def measure_exactly(model, test, *_):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf.results import SearchResult
-from tests.support import linear_model, two_replicas
+from tests.support import linear_model, score, two_replicas, with_slope
 from tests.tuning.problem import (
     BIASES,
     EPSILON,
@@ -20,6 +20,7 @@ from tests.tuning.problem import (
     Y,
     build,
     exact_accuracy,
+    exact_score,
     search,
     snapshot,
 )
@@ -36,10 +37,10 @@ def test_trials_start_from_the_default_and_are_scored_at_the_users_epsilon(finis
     trials = finished.trials
     default = [swat_tf.methods.SWAT().weight, EPSILON, 0.03]
     assert list(trials.loc[0, ["lambda", "training_epsilon", "learning_rate"]]) == default
-    exact = [exact_accuracy(finished.model(number), *finished.validation_data) for number in trials.index]
-    assert list(trials["score"]) == exact and finished.best_score == max(exact)
+    exact = [exact_score(finished.model(number), *finished.validation_data) for number in trials.index]
+    assert list(trials["score"]) == pytest.approx(exact) and finished.best_score == pytest.approx(max(exact))
     at_its_own = exact_accuracy(finished.model(1), *finished.validation_data, trials["training_epsilon"][1])
-    assert at_its_own != exact[1]
+    assert at_its_own != exact_accuracy(finished.model(1), *finished.validation_data)
     trained = finished.model(1)
     assert trained.method.weight == trials["lambda"][1] and int(trained.optimizer.iterations) == 4
     assert finished.best_preset.epsilon == finished.best_hyperparameters["training_epsilon"]
@@ -51,7 +52,7 @@ def test_the_export_reproduces_its_score_and_records_its_settings(finished):
     assert (len(rows), stored.training_examples) == (60, 240)
     assert stored.trials.equals(finished.trials) and np.array_equal(X[rows], finished.validation_data[0])
     result = swat_tf.evaluate(finished.best_path, X[rows], Y[rows], epsilon=EPSILON, attacks="quick")
-    assert result.robust_accuracy == finished.best_score
+    assert result.robust_score == finished.best_score
     record = swat_tf.classifiers.load(finished.directory / "best").metadata
     assert (record.threat.epsilon, record.class_names) == (EPSILON, ("a", "b", "c"))
     assert record.details["search"]["hyperparameters"] == finished.best_hyperparameters
@@ -133,7 +134,7 @@ def test_diverged_and_masking_trials_never_win(tmp_path):
         model = linear_model(WEIGHTS, BIASES + (kind == "honest") * np.array([0.4, 0, 0], "float32"))
         front = {
             "diverges": lambda x: x * 1e38 * 2,
-            "masks": lambda x: 2 * tf.stop_gradient(x) - x,  # The same answers, with the gradient reversed.
+            "masks": lambda x: with_slope(lambda _: -1.0)(x),  # The same answers, with the gradient reversed.
             "honest": tf.identity,
         }[kind]
         return keras.Sequential([keras.Input((6,)), keras.layers.Lambda(front), model])
@@ -160,8 +161,9 @@ def test_auac_on_two_replicas_with_a_shuffled_dataset_and_a_budget_per_feature(t
     reach = np.abs(weights.T[labels][:, None] - weights.T[None]) @ budget
     gaps = logits[rows, labels][:, None] - logits + np.eye(3)[labels]
     grid = [0, 0.25, 0.5, 0.75, 1]
-    exact = [np.mean((gaps > multiple * reach).all(axis=1)) for multiple in grid]
-    assert found.best_score == pytest.approx(np.trapezoid(exact, grid))
+    areas = np.trapezoid([(gaps > multiple * reach).all(axis=1) * 1.0 for multiple in grid], grid, axis=0)
+    assert found.best_trial.measurement.auac == pytest.approx(areas.mean())
+    assert found.best_score == pytest.approx(score(areas, labels))
     assert search(tmp_path, x=dataset, y=None, **options).records == found.records
 
 

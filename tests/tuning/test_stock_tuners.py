@@ -19,7 +19,10 @@ def test_the_best_model_has_the_score_that_the_tuner_reports(tmp_path):
     tuner.search(dataset, epochs=2, validation_data=(X[200:], Y[200:]), verbose=0)
     (trial,), (model,) = tuner.oracle.get_best_trials(), tuner.get_best_models()
     assert trial.score == exact_accuracy(model, X[200:], Y[200:])
-    assert model.threat.epsilon == trial.hyperparameters["training_epsilon"] != EPSILON
+    model.save(tmp_path / "best.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "best.keras")):
+        assert each.training_threat.epsilon == trial.hyperparameters["training_epsilon"] != EPSILON
+        assert each.metadata.threat.epsilon == EPSILON
 
 
 def test_hyperband_keeps_the_optimizers_state_and_the_dtype_policy(tmp_path, closed_form):

@@ -16,6 +16,7 @@ from swat_tf.results.comparison import Run
 from swat_tf.results.measurement import write_csv
 from swat_tf.tuning import oracles
 from swat_tf.tuning.folder import SearchFolder
+from tests.support import holds_all_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SEARCH, COMPARISON = FIXTURES / "search-folder", FIXTURES / "comparison-folder"
@@ -36,7 +37,7 @@ def test_a_search_folder_of_format_1_opens():
 
 def test_a_comparison_folder_of_format_1_opens():
     result = swat_tf.results.load(COMPARISON / "comparison.json")
-    assert result.to_dict() == json.loads((COMPARISON / "comparison.json").read_text())
+    assert holds_all_of(result.to_dict(), json.loads((COMPARISON / "comparison.json").read_text()))
     runs = [
         Run.from_dict(documents.read(path, "comparison run")) for path in sorted(COMPARISON.rglob("run.json"))
     ]
