@@ -46,9 +46,14 @@ def divide(examples: data.Split, rule: Rule) -> tuple[data.Split, data.Split]:
 
 
 def is_held_out(x: np.ndarray, fraction: float) -> np.ndarray:
-    # Adding zero turns -0 into 0.
-    digests = (hashlib.sha256((row + np.float32(0)).astype("<f4").tobytes()).digest() for row in x)
-    return np.array([int.from_bytes(digest[:8]) < fraction * 2**64 for digest in digests], bool)
+    def digest(row: np.ndarray) -> bytes:
+        # To eight bits, so that the last digits that a file was saved or an image scaled with don't count.
+        mantissas, exponents = np.frexp(row.astype("float32"))
+        # The odd offset keeps round numbers off the edge between two values. Adding zero removes -0.
+        coarse = np.ldexp(np.floor(mantissas * 256 + 0.4321), exponents) + 0.0
+        return hashlib.sha256(coarse.astype("<f4").tobytes()).digest()
+
+    return np.array([int.from_bytes(digest(row)[:8]) < fraction * 2**64 for row in x], bool)
 
 
 class Selection(NamedTuple):

@@ -120,7 +120,7 @@ def _one_pass(dataset: Any) -> Fraction | None:
         return None
     (source,), name = dataset._inputs(), type(dataset).__name__
     if "Repeat" in name and not is_endless(source):
-        return Fraction(max(int(source.cardinality()), 0) or sum(1 for _ in source))
+        return Fraction(int(source.cardinality())) if source.cardinality() > 0 else None
     length = _one_pass(source)
     if length and name in _BATCHES:
         return length / int(dataset._batch_size)

@@ -108,11 +108,15 @@ class Threat:
 
     def check_units(self, x: np.ndarray, name: str, size: float) -> None:
         """Refuses a size that was meant for pixels in [0, 1], on pixels from 0 to 255."""
-        if 0 < size < 1 and (self.bounds == (0, 255) or _look_like_pixels(x)):
+        _, lower, upper = self.arrays()
+        width = np.max(upper - lower)
+        may_be_pixels = np.isinf(width) or 250 < width < 300
+        if 0 < size < 1 and (self.bounds == (0, 255) or (may_be_pixels and _look_like_pixels(x))):
             raise ValueError(
                 f"The inputs look like pixels from 0 to 255, so {name} {size:.4g} is less than one level, "
                 f"and any model would seem robust. If you mean {255 * size:.4g} levels, give that. If you "
-                f"do mean {size:.4g} of a level, divide the inputs by 255 and give {size / 255:.4g}."
+                f"do mean {size:.4g} of a level, divide the inputs by 255 and give {size / 255:.4g}. If they "
+                "are no pixels, give their true range as `bounds`."
             )
 
     def check_resolution(self, x: np.ndarray) -> None:

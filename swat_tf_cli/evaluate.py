@@ -62,11 +62,8 @@ def evaluate(
 
     classifier = subject.open_model(request)
     threat = _threat(classifier.metadata, budget, norm, request.bounds)
-    if least is not None and norm is None and threat.norm != "linf":
-        raise ValueError(
-            f"The model records the norm {threat.norm}, in which the same epsilon allows far less than in "
-            "linf. With --fail-under, give --norm too."
-        )
+    if least is not None:
+        gate.check_norm(norm, threat.norm)
     curve_budgets = _curve_budgets(threat, grid) if curve or grid else None
     source = None if transfer_from is None else swat_tf.classifiers.load(transfer_from)
     opened = subject.read_data(request, classifier)

@@ -17,6 +17,14 @@ AllowWarning = Annotated[
 ]
 
 
+def check_norm(stated: str | None, used: str) -> None:
+    if stated is None and used != "linf":
+        raise ValueError(
+            f"The model records the norm {used}, in which the same epsilon allows far less than in linf. "
+            "With --fail-under, give --norm too."
+        )
+
+
 def announce(gate: Gate) -> None:
     if not gate.passed:
         shell.say("Failed", "bold red", gate.reason)

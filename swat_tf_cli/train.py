@@ -46,6 +46,8 @@ def train(
     checkpoints = output / _folder_name(request, method, weight, seed)
     job = setup.prepare(**vars(request), method=method, folder=checkpoints)
     recipe = job.preset
+    if least is not None:
+        gate.check_norm(request.norm, job.norm)
     if weight is not None:
         if "weight" not in constructor_arguments(recipe.build_method(), swat_tf.methods.Method):
             raise ValueError(f"The method {recipe.method} has no --weight.")

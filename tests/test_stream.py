@@ -65,7 +65,7 @@ def read_endless(dataset, limit=20):
     [
         SORTED.repeat(),
         SORTED.batch(32).repeat().prefetch(1),
-        SORTED.filter(always).repeat().map(unchanged).batch(32),
+        SORTED.repeat().map(unchanged).batch(32),
     ],
 )
 def test_an_endless_dataset_is_read_for_one_pass(dataset):
@@ -75,4 +75,4 @@ def test_an_endless_dataset_is_read_for_one_pass(dataset):
 def test_an_endless_dataset_of_unknown_period_must_be_shuffled():
     with pytest.raises(ValueError, match="class by class"):
         read_endless(SORTED.repeat().batch(7).unbatch())
-    assert len(read_endless(SORTED.shuffle(100, seed=0).repeat().batch(7).unbatch()).x) == 20
+    assert len(read_endless(SORTED.shuffle(100, seed=0).filter(always).repeat()).x) == 20

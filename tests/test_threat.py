@@ -34,3 +34,10 @@ def test_a_table_of_pixels_is_refused_a_budget_in_other_units():
     x = np.random.default_rng(0).integers(256, size=(50, 784)).astype("float32")
     with pytest.raises(ValueError, match=r"mean 8 levels.*mean 0\.03137 of a level"):
         Threat(8 / 255, bounds=None).check_inputs(x)
+
+
+def test_other_data_of_the_same_size_passes_with_its_own_bounds():
+    heart_rates = np.linspace(50, 180, 40).round().reshape(4, 10, 1)
+    Threat(0.5, bounds=(30, 220)).check_inputs(heart_rates)
+    with pytest.raises(ValueError, match="true range as `bounds`"):
+        Threat(0.5, bounds=None).check_inputs(heart_rates)

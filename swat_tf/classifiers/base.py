@@ -33,6 +33,7 @@ class Classifier(abc.ABC):
         has_gradients: False if `logits` is known not to be differentiable. Final after `prepare`.
         has_ramps: Whether gradients pass straight through a step of the model's, such as rounding.
         has_own_gradients: With ramps, whether any gradient reaches the input without them.
+        has_blind_route: Whether the graph shows a way from input to scores that no gradient follows.
         padding: The value that marks the steps of a sequence which the model leaves out, or None.
         precision: The relative error that the model's arithmetic may leave in its logits.
         takes_float64: Whether the model declares finer inputs than the attacks give it.
@@ -46,6 +47,7 @@ class Classifier(abc.ABC):
     has_gradients = True
     has_ramps = False
     has_own_gradients = False
+    has_blind_route = False
     padding: float | None = None
     precision = 1e-5
     takes_float64 = False

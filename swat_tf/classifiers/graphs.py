@@ -1,6 +1,5 @@
 """Looks inside a traced model, for what nested functions and integer inputs hide from a gradient."""
 
-import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -41,21 +40,25 @@ def outline(function: Any) -> list[Any]:
 
 
 def flattened(function: Any) -> Any | None:
-    """A copy of a concrete function as one graph with constant weights, or None if it can't be made."""
-    # TensorFlow has no public way to inline calls.
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    inline = functools.partial(
-        convert_variables_to_constants_v2, lower_control_flow=False, aggressive_inlining=True
-    )
+    """A copy of a concrete function as one graph, or None if it can't be made."""
     try:
-        flat = inline(function)
+        flat = _inlined(function)
         has_custom_gradient = any(op.type == "IdentityN" for op in flat.graph.get_operations())
-        if has_calls(flat) or has_custom_gradient:
-            flat = inline(plain_copy(flat))
-    except ValueError, tf.errors.OpError:  # It holds a lookup table, or changes its variables.
+        return _inlined(plain_copy(flat)) if has_calls(flat) or has_custom_gradient else flat
+    except ValueError, tf.errors.OpError:
         return None
-    return flat
+
+
+def _inlined(function: Any) -> Any:
+    # TensorFlow has no public way to inline calls.
+    from tensorflow.python.framework import convert_to_constants
+
+    options = {"lower_control_flow": False, "aggressive_inlining": True}
+    try:
+        return convert_to_constants.convert_variables_to_constants_v2(function, **options)
+    except ValueError, tf.errors.OpError:  # It holds a lookup table, or changes its variables, so they stay.
+        graph = convert_to_constants._run_inline_graph_optimization(function, **options)
+        return _imported(graph, function, function.inputs[0].dtype)
 
 
 def plain_copy(flat: Any) -> Any:
@@ -110,11 +113,13 @@ def with_float_input(flat: Any) -> Any | None:
 
 def _imported(graph: Any, original: Any, dtype: tf.DType) -> Any:
     """An edited `GraphDef` of `original`, as a function."""
-    x, output = original.inputs[0], original.outputs[0]
-    return tf.compat.v1.wrap_function(
-        lambda value: tf.graph_util.import_graph_def(graph, {x.name: value}, [output.name])[0],
-        [tf.TensorSpec(x.shape, dtype)],
-    )
+    names, output = [tensor.name for tensor in original.inputs], original.outputs[0].name
+
+    def call(x: tf.Tensor) -> tf.Tensor:
+        inputs = [x, *map(tf.compat.v1.get_default_graph().capture, original.captured_inputs)]
+        return tf.graph_util.import_graph_def(graph, dict(zip(names, inputs, strict=True)), [output])[0]
+
+    return tf.compat.v1.wrap_function(call, [tf.TensorSpec(original.inputs[0].shape, dtype)])
 
 
 def _plain(graph: Any) -> Any:

@@ -77,6 +77,9 @@ class LocalClassifier(Classifier):
             self._has_exact_logits = True
             self._flat_logits = graphs.with_ending(flat(), self._to_logits)
         self.padding = padding.padding_value(flat() or traced) if padding.may_apply(nodes) else None
+        self.has_blind_route = straight_through.may_be_blind(nodes) and straight_through.has_blind_route(
+            flat() or traced
+        )
         self.has_ramps = False
         self.has_own_gradients = self._is_differentiable(ramps=False)
         if straight_through.may_apply(nodes):

@@ -6,7 +6,7 @@ staircase as the ramp that it follows.
 """
 
 import graphlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,10 @@ from tensorflow.python.ops.handle_data_util import copy_handle_data
 
 _SIZES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _STOPS = ("StopGradient", "PreventGradient")
+_SIGNS = {"Add": (1, 1), "AddV2": (1, 1), "Sub": (1, -1), "Neg": (-1,)}
+# What turns an input into a score in a way that no ramp follows.
+_LOOKUPS = ("Gather", "GatherV2", "GatherNd", "ResourceGather", "OneHot", "LookupTableFindV2")
+_FOREIGN = ("PyFunc", "PyFuncStateless")
 # These functions stop a gradient where that hides nothing.
 _HARMLESS_SCOPES = ("moments", "ReduceLogSumExp", "with_slope_of", "in_batches")
 
@@ -72,6 +76,20 @@ def with_ramps(x: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
     return graph.value(output)
 
 
+def may_be_blind(nodes: list[Any]) -> bool:
+    return any(node.op in _LOOKUPS + _FOREIGN for node in nodes)
+
+
+def has_blind_route(function: Any) -> bool:
+    """Whether the input also reaches the output as the index of a lookup, or through NumPy."""
+    route = set(_between(function.inputs[0], function.outputs[0]))
+    return any(
+        op.type in _FOREIGN
+        or (op.type in _LOOKUPS and any(t.dtype.is_integer and t.op in route for t in op.inputs))
+        for op in route
+    )
+
+
 def with_slope_of(ramp: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     with tf.name_scope("with_slope_of"):
         return tf.stop_gradient(values) + tf.cast(ramp - tf.stop_gradient(ramp), values.dtype)
@@ -98,6 +116,24 @@ def _stops_gradient(kind: str, name: str) -> bool:
     return kind in _STOPS and not scope.startswith(_HARMLESS_SCOPES)
 
 
+def _is_estimator(stop: tf.Operation) -> bool:
+    """Whether it is part of the model's own straight-through sum, such as x + stop_gradient(q(x) - x)."""
+    top = stop
+    for _ in range(2):  # Such a sum has three terms.
+        top = next((user for user in top.outputs[0].consumers() if user.type in _SIGNS), top)
+    terms = set(_terms(top.outputs[0], 1, False))
+    return any((term, -sign, False) in terms for term, sign, stopped in terms if stopped)
+
+
+def _terms(tensor: tf.Tensor, sign: int, stopped: bool, depth: int = 4) -> Iterator[tuple[Any, int, bool]]:
+    """What a sum adds up, each with its sign and whether its gradient is stopped."""
+    yield tensor.ref(), sign, stopped
+    op = tensor.op
+    if depth and (op.type in _SIGNS or op.type in _STOPS):
+        for term, own_sign in zip(op.inputs, _SIGNS.get(op.type, (1,)), strict=True):
+            yield from _terms(term, sign * own_sign, stopped or op.type in _STOPS, depth - 1)
+
+
 class _Copy:
     """The operations behind the first step, made again on tensors that carry a slope."""
 
@@ -112,7 +148,7 @@ class _Copy:
 
     def add(self, op: tf.Operation) -> None:
         is_behind = any(tensor.ref() in self._copies for tensor in op.inputs)
-        stops = _stops_gradient(op.type, op.name) and op.inputs[0].dtype.is_floating
+        stops = _stops_gradient(op.type, op.name) and op.inputs[0].dtype.is_floating and not _is_estimator(op)
         # An IdentityN carries a custom gradient, which would read the original's tensors.
         if stops or (is_behind and op.type == "IdentityN"):
             self._copies |= {
@@ -187,7 +223,8 @@ def _again(op: tf.Operation, inputs: list[tf.Tensor], dtype: tf.DType | None = N
     if dtype:
         attributes["T"] = tf.compat.v1.AttrValue(type=dtype.as_datatype_enum)
     types = [dtype or tensor.dtype for tensor in op.outputs]
-    outputs = op.graph.create_op(op.type, inputs, types, attrs=attributes).outputs
+    with op.graph.control_dependencies(op.control_inputs):  # Such as the step of a random generator.
+        outputs = op.graph.create_op(op.type, inputs, types, attrs=attributes).outputs
     for new, old in zip(outputs, op.outputs, strict=True):
         new.set_shape(old.shape)
         copy_handle_data(old, new)

@@ -62,7 +62,10 @@ class Examiner:
         samples = default if gradient_samples is None else gradient_samples
         job.gradient_samples = whole_number("gradient_samples", samples)
         # A random model's scores differ between two points whatever its gradient is.
-        misleading = has_gradients and not job.is_random and gradients.disagree_with_differences(job, first)
+        misleading = has_gradients and (
+            job.classifier.has_blind_route
+            or (not job.is_random and gradients.disagree_with_differences(job, first))
+        )
         self.plan = suites.fitted(plan, job, misleading)
         self._survivors = first.rows(np.arange(0))
         self._bars: draws.Bars | None = None

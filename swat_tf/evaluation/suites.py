@@ -105,7 +105,7 @@ def fitted(plan: Plan, job: Job, misleading: bool) -> Plan:
     if classifier.has_ramps:
         notes.append("Gradients pass straight through the model's rounding, casts or `stop_gradient`.")
     if misleading:
-        notes.append("The gradients disagree with finite differences, so black-box attacks were added.")
+        notes.append("The gradients miss part of what the scores do, so black-box attacks were added.")
         stages = [stage for stage in stages if plan.suite == "custom" or stage.is_white_box]
     if misleading and classifier.has_ramps and classifier.has_own_gradients:
         # A ramp can cancel a true slope, as in x - floor(x).

@@ -110,6 +110,10 @@ class Result(Trusted, display.Displayed):
     def blocks(self) -> list[display.Block]:
         """The title, lines and tables that every display of this result is made from."""
         remarks = [f"Note: {note}" for note in self.notes] + [f"Warning {w}" for w in self.warnings]
+        if (absent := len(self.class_names or ()) - len(np.unique(self.labels))) > 0:
+            remarks.insert(
+                0, f"Note: {absent:,} of the model's classes had no example, and are in no figure."
+            )
         if self.queries is not None:
             remarks.insert(0, f"{self.queries:,} inputs were sent to the server.")
         title, *rest = self._blocks()

@@ -30,9 +30,9 @@ class SWATHyperModel(keras_tuner.HyperModel):
     tuner.search(x, y, epochs=5, validation_data=(x_val, y_val))
     ```
 
-    A trial reports `score`, `val_accuracy`, `val_fgsm_accuracy`, `val_robust_accuracy` and, if that is the
-    objective, `val_auac`. One that collapses, masks its gradients or predicts one class warns, and reports
-    zero for each figure under attack. One that diverges fails.
+    A trial reports `score`, `val_accuracy`, `val_fgsm_accuracy`, `val_robust_accuracy`, `val_robust_score`
+    and, if that is the objective, `val_auac`. One that collapses, masks its gradients or predicts one class
+    warns, and reports zero for each figure under attack. One that diverges fails.
 
     Args:
         objective, min_clean_accuracy, attacks, epsilons, space, seed: As for `swat_tf.tune`.
@@ -100,6 +100,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
             raise keras_tuner.errors.FatalValueError(str(error)) from error
         status, _, found, reason = self.judge(model, held_out)
         figures = {f"val_{name.removeprefix('clean_')}": getattr(found, name) for name in FIGURES}
+        figures["val_robust_score"] = found.score("robust_accuracy")
         measured = {name: value for name, value in figures.items() if value is not None}
         if status in (SUSPECT, ONE_CLASS):
             # A tuner would stop at three failures in a row, and would not learn to avoid such settings.

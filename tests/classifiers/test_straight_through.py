@@ -21,6 +21,10 @@ def levels(x):
     return tf.cast(255 * x, tf.int32)
 
 
+def looked_up(x):
+    return tf.gather(tf.range(256.0) / 255, levels(x))
+
+
 # Each has the slope 1.
 FRONTS = {
     "round": lambda x: keras.ops.round(255 * x) / 255,
@@ -41,6 +45,8 @@ FRONTS = {
     "stop_gradient": tf.stop_gradient,
     "prevented": lambda x: tf.raw_ops.PreventGradient(input=x),
     "its own straight-through": lambda x: x + tf.stop_gradient(tf.round(8 * x) / 8 - x),
+    "its own, over a step with no ramp": lambda x: x + tf.stop_gradient(looked_up(x) - x),
+    "its own, in three terms": lambda x: tf.stop_gradient(looked_up(x)) + x - tf.stop_gradient(x),
     "twice": lambda x: tf.round(255 * tf.stop_gradient(tf.round(50 * x) / 50)) / 255,
     "nested": lambda x: NESTED(x),
 }
@@ -108,6 +114,22 @@ def test_loops_and_custom_gradients_survive_an_export(front, tmp_path):
     (tested := model(front)).export(tmp_path, verbose=False)
     for form in (tested, tmp_path):
         np.testing.assert_allclose(logits_and_gradient(form, x=x)[2], expected, atol=1e-5)
+
+
+def test_the_export_of_a_model_with_a_random_generator_has_ramps_and_stays_random(tmp_path):
+    class Noise(keras.layers.GaussianNoise):
+        def call(self, x):
+            return super().call(x, training=True)
+
+    path = swat_tf.export(
+        keras.Sequential([keras.Input((12,)), Noise(0.1), behind(FRONTS["round"])]), tmp_path
+    )
+    classifier, logits, gradient = logits_and_gradient(path)
+    np.testing.assert_allclose(gradient[0], WEIGHTS[:, 0], rtol=1e-4)
+    assert (
+        len({np.asarray(each).tobytes() for each in (logits, classifier.logits(X), classifier.logits(X))})
+        == 3
+    )
 
 
 def test_a_models_own_way_through_a_step_is_kept_where_no_ramp_passes():

@@ -13,6 +13,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import swat_tf
+from swat_tf import held_out
 from swat_tf.formats import exports, fingerprint, resume
 from swat_tf.formats.metadata import Metadata
 from swat_tf_cli import app, measuring, setup, subject
@@ -173,6 +174,13 @@ def test_no_change_to_the_table_lets_a_training_row_be_scored(tmp_path, table):
     assert evaluate(model, table, "--unseen")["num_examples"] == 251
     with pytest.raises(ValueError, match="trained on every one"):
         swat_tf.evaluate(model, *job.data.train, epsilon=0)
+
+
+def test_the_last_digits_do_not_move_an_example_to_the_other_side():
+    levels = np.random.default_rng(0).integers(0, 256, (200, 8, 8, 3)).astype("float32")
+    for x, again in ((levels / 255, levels * np.float32(1 / 255)), (X, X.round(7))):
+        assert not np.array_equal(x, again)
+        np.testing.assert_array_equal(held_out.is_held_out(x, 0.2), held_out.is_held_out(again, 0.2))
 
 
 def test_an_export_that_holds_out_by_position_fails_the_gate_on_changed_data(tmp_path):

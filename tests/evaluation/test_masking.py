@@ -91,6 +91,18 @@ def test_a_partly_missing_gradient_brings_in_the_black_box_attacks():
     assert not result.gate(0.1) and result.gate(0.1, allow_warnings=result.doubts)
 
 
+def test_a_lookup_of_one_feature_brings_in_the_black_box_attacks():
+    def looked_up(x):
+        return plain(x) + tf.gather(
+            tf.constant([[0.0] * 4, [50.0, 0, 0, 0]]), tf.cast(x[:, 0] / 0.6, tf.int32)
+        )
+
+    result = swat_tf.evaluate(looked_up, X, Y, epsilon=0.02, attacks=[PGD(10, targets=3)])
+    exact = (distance_to_boundary(WEIGHTS, BIASES, X, Y) > 0.02) & (X[:, 0] < 0.58)
+    assert list(result.robust[Y != 0]) == list(exact[Y != 0])
+    assert result.accuracy_by_attack["pgd-t"] >= result.accuracy_by_attack["square"] and result.notes
+
+
 def test_a_ramp_that_cancels_a_true_slope_is_tried_without():
     result = swat_tf.evaluate(behind(lambda x: x - tf.floor(x)), X, Y, epsilon=0.02, attacks=[PGD()])
     assert result.accuracy_by_attack["own-gradient-2"] == result.robust_accuracy == truth(0.02)

@@ -65,3 +65,10 @@ def test_training_and_its_validation_leave_the_padding_alone():
         assert logs["val_robust_accuracy"] == pytest.approx([ROBUST.mean()])
         losses += logs["loss"]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+
+
+def test_steps_are_attacked_if_the_model_drops_their_mask():
+    model = keras.Sequential(
+        [keras.Input((6, 4)), keras.layers.Masking(), keras.layers.Flatten(), keras.layers.Dense(3)]
+    )
+    assert swat_tf.evaluate(model, problem()[1], Y, epsilon=0).threat.padding is None
