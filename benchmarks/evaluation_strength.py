@@ -3,6 +3,8 @@
 python benchmarks/evaluation_strength.py [JOB ...]
 """
 
+import tempfile
+
 import evaluation_bench  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
 
 import keras
@@ -50,14 +52,21 @@ def patience(bench):
 
 
 def masking(bench):
-    """What a model gains under `standard` by hiding its gradients."""
-    fronts = {"plain": tf.identity, "rounding": lambda x: tf.round(255 * x) / 255}
-    for test, threat in bench.subject.threats.items():
-        for name, front in fronts.items():
-            layers = [keras.Input(bench.x.shape[1:]), keras.layers.Lambda(front), bench.load()]
-            result = swat_tf.evaluate(keras.Sequential(layers), bench.x, bench.y, **threat)
-            codes = ", ".join(warning.code for warning in result.warnings) or "no warning"
-            report(bench, f"{test}, {name}", "standard", f"{result.robust_accuracy:.1%}; {codes}")
+    """What a model gains by hiding its gradients, live and exported."""
+    fronts = {"plain": tf.identity, "rounding": lambda x: tf.round(255 * x) / 255, "stop": tf.stop_gradient}
+    examples, epsilon = (bench.x, bench.y), bench.subject.linf
+    for name, front in fronts.items():
+        live = keras.Sequential([keras.Input(bench.x.shape[1:]), keras.layers.Lambda(front), bench.load()])
+        with tempfile.TemporaryDirectory() as folder:
+            for form, model in {"live": live, "exported": swat_tf.export(live, folder)}.items():
+                results = {
+                    suite: swat_tf.evaluate(model, *examples, epsilon=epsilon, attacks=suite)
+                    for suite in ("standard", "quick")
+                }
+                results["curve"] = swat_tf.accuracy_curve(model, *examples, epsilons=[epsilon])
+                for attack, result in results.items():
+                    doubts = ", ".join(result.doubts) or "no doubt"
+                    report(bench, f"{name}, {form}", attack, f"{result.robust.mean():.1%}; {doubts}")
 
 
 def memory(bench):

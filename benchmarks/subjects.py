@@ -52,6 +52,7 @@ class Subject:
 SUBJECTS = {
     "pgd": Subject(fashion, 0.1, 1.0, {"method": "pgd"}),
     "swat": Subject(fashion, 0.1, 1.0, {}),
+    "collapsed": Subject(fashion, 0.1, 1.0, {"method": "swat-paper"}),
     "resnet": Subject(colour, 8 / 255, 0.5, {"network": "resnet-20", "epochs": 4}),
     "hundred": Subject(pairs, 0.1, 1.0, {"epochs": 5}),
 }

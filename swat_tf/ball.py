@@ -12,23 +12,32 @@ class Ball:
 
     Epsilon is a tensor, so a new value causes no new trace. Lengths are in epsilons: the ball has radius 1.
     `epsilon`, `lower` and `upper` are given for the whole batch, and broadcast against one example. Where a
-    step of a sequence holds only the value `padding`, both bounds are that value.
+    step of a sequence holds only the value `padding`, both bounds are that value. If `exact`, float32 never
+    rounds a corner to beyond epsilon.
     """
 
     def __init__(
-        self, center: tf.Tensor, norm: str, epsilon: Any, lower: Any, upper: Any, padding: float | None = None
+        self,
+        center: tf.Tensor,
+        norm: str,
+        epsilon: Any,
+        lower: Any,
+        upper: Any,
+        padding: float | None = None,
+        exact: bool = False,
     ) -> None:
         self.center = center
         self.norm = norm
         self.epsilon = tf.convert_to_tensor(epsilon, tf.float32)
         self.lower = tf.convert_to_tensor(lower, tf.float32)
         self.upper = tf.convert_to_tensor(upper, tf.float32)
-        self._limits = self.lower, self.upper, padding
+        self._limits = self.lower, self.upper, padding, exact
         if padding is not None:
             padded = tf.reduce_all(center == padding, axis=-1, keepdims=True)
             self.lower, self.upper = (tf.where(padded, center, bound) for bound in (self.lower, self.upper))
-        self.box_lower = tf.maximum(center - self.epsilon, self.lower)
-        self.box_upper = tf.minimum(center + self.epsilon, self.upper)
+        add = _add_rounding_down if exact else tf.add
+        self.box_lower = tf.maximum(-add(-center, self.epsilon), self.lower)
+        self.box_upper = tf.minimum(add(center, self.epsilon), self.upper)
 
     @classmethod
     def around(cls, center: tf.Tensor, threat: Threat) -> Ball:
@@ -90,6 +99,12 @@ class Ball:
             needed = example_sum(tf.where(free, wanted, 0.0))
             squared = tf.where(needed > left, left / tf.maximum(needed, 1e-30), 1.0)
         return tf.sqrt(squared)
+
+
+def _add_rounding_down(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    total = a + b
+    # Taking the larger term away again is exact.
+    return tf.where((total - a > b) | (total - b > a), tf.math.nextafter(total, tf.float32.min), total)
 
 
 def per_example(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:

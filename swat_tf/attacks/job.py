@@ -129,7 +129,7 @@ class Job:
 
         def perturb(x: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, *limits: tf.Tensor) -> tf.Tensor:
             epsilon, lower, upper = limits
-            ball = Ball(x, norm, epsilon, lower, upper, padding)
+            ball = Ball(x, norm, epsilon, lower, upper, padding, exact=True)
             return attack.perturb(
                 Task(logits_of, ball, labels, seed, stop_early=stop_early, gradient_samples=samples)
             )
@@ -143,7 +143,13 @@ class Job:
         mode += () if ramps else ("own gradient",)
         # A user's attack may depend on more than its settings, so its graph lasts for this job only.
         owner = None if type(attack).__module__.startswith("swat_tf.") else (id(attack), self._token)
-        shared = (np.array([self.seed, stream_number], "int32"), *threat.arrays())
+        # The attack must keep to the budget to the last bit. Behind rounding, a mistake that it finds just
+        # outside is gone once the point is moved in, and the example would count as robust.
+        epsilon, *bounds = threat.arrays()
+        epsilon = np.where(
+            epsilon > np.asarray(threat.epsilon), np.nextafter(epsilon, np.float32(0)), epsilon
+        )
+        shared = (np.array([self.seed, stream_number], "int32"), epsilon, *bounds)
 
         def compute(x: np.ndarray, labels: np.ndarray) -> Arrays:
             candidates = graphs.run((mode, owner), perturb, (x, labels), *shared)
