@@ -65,7 +65,7 @@ def test_a_mistake_just_beyond_the_budget_does_not_hide_one_within_it():
     # In float32, 0.1 is a little over 25.5 levels and rounds to 26. The true budget reaches only 25.
     def model(x):
         level = tf.round(255 * x[:, :1])
-        return tf.concat([0 * level, level - 25.5, 200 * x[:, 1:] - 119.9], axis=1)
+        return tf.concat([0 * level, level - 25.5, 400 * x[:, 1:] - 239.8], axis=1)
 
     result = swat_tf.evaluate(model, [[0, 0.5]], [0], epsilon=0.1, attacks=[PGD(10, targets=2)])
     assert result.adversarial_predictions == [2]
