@@ -10,9 +10,9 @@ import typer
 from studies import pages
 from studies.ablation_runs import Figures, Runs
 from studies.variants import TERMS, WIDENINGS, Variant
-from swat_tf.formats import fingerprint
-from swat_tf.long_runs import claimed
+from swat_tf.experiments.experiment import claimed
 from swat_tf.results.display import Block, Table
+from swat_tf.storage import fingerprint
 from swat_tf_cli import setup, shell
 
 

@@ -14,7 +14,7 @@ import swat_tf
 from studies.variants import Variant
 from swat_tf.attacks import EAD, PGD
 from swat_tf.data import Data
-from swat_tf.formats import documents
+from swat_tf.storage import documents
 
 type Figures = dict[str, float]
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from swat_tf.formats import atomic
 from swat_tf.report import plots
+from swat_tf.storage import atomic
 
 
 @contextlib.contextmanager

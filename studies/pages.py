@@ -5,10 +5,10 @@ from pathlib import Path
 
 from studies.study import Study
 from studies.subject import Subject
-from swat_tf.formats import atomic
 from swat_tf.presets import Steps
 from swat_tf.results.base import interval
 from swat_tf.results.display import Block, Table
+from swat_tf.storage import atomic
 
 # What was set, its value here, and its value at the full budget.
 type Setting = tuple[str, object, object]

@@ -8,7 +8,7 @@ import numpy as np
 import swat_tf
 from studies import command, figures, pages
 from studies.study import Entry, Study
-from swat_tf.long_runs import announce
+from swat_tf.experiments.experiment import announce
 from swat_tf.methods import ATDA, PC, SAT, Madry, Mixed, Natural
 from swat_tf.presets import Steps
 from swat_tf.results.display import Table

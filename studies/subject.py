@@ -14,14 +14,13 @@ import tensorflow as tf
 import swat_tf
 from swat_tf import classifiers
 from swat_tf.attacks import EAD, Attack, CarliniWagner
-from swat_tf.attacks.journal import Journal
-from swat_tf.attacks.opening import default_batch_size
 from swat_tf.data import Split
-from swat_tf.evaluation.examiner import is_correct
-from swat_tf.formats import fingerprint
+from swat_tf.evaluation.runner import is_correct
 from swat_tf.results import Certification, Curve, Distortion
 from swat_tf.results.base import Result
 from swat_tf.results.measurement import Measurement
+from swat_tf.session import Journal, default_batch_size
+from swat_tf.storage import fingerprint
 
 
 @dataclasses.dataclass

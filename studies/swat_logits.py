@@ -13,10 +13,10 @@ from studies.study import Study
 from studies.subject import Subject
 from swat_tf import distances
 from swat_tf.attacks import FGSM
-from swat_tf.attacks.journal import Journal
 from swat_tf.report import plots
 from swat_tf.report.embedding import map_logits
 from swat_tf.results.display import Block, Table
+from swat_tf.session import Journal
 
 _MOST_DRAWN = 48
 _VIEWS = ("Clean", "FGSM", "PGD", "C&W")

@@ -6,7 +6,7 @@ from studies import command, pages, swat_attacks, swat_logits
 from studies.budgets import FULL
 from studies.study import Entry, Study
 from swat_tf import methods
-from swat_tf.long_runs import announce
+from swat_tf.experiments.experiment import announce
 from swat_tf.presets import Preset
 from swat_tf.results.display import Block
 

@@ -12,9 +12,9 @@ import swat_tf
 from swat_tf import layers
 from swat_tf.attacks import Task
 from swat_tf.data import Data
-from swat_tf.formats import fingerprint
 from swat_tf.methods import SWAT, Batch, Madry, Method, Shard
 from swat_tf.presets import WarmCosineAdam
+from swat_tf.storage import fingerprint
 
 
 @dataclasses.dataclass(frozen=True)

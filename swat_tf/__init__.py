@@ -20,8 +20,8 @@ from swat_tf import (
     serving,
     tuning,
 )
-from swat_tf.comparison import compare
 from swat_tf.evaluation import accuracy_curve, certify, evaluate, minimal_distortion
+from swat_tf.experiments.comparing import compare
 from swat_tf.results import auac
 from swat_tf.serving import export
 from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged

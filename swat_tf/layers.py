@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from swat_tf import distances
-from swat_tf.distances import max_sliced, sinkhorn
 
 _serializable = keras.saving.register_keras_serializable(package="swat_tf")
 
@@ -118,7 +117,7 @@ class GeneralizedSlicedWasserstein(MaxSlicedWasserstein):
 
     def __init__(self, degree: int = 3, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        max_sliced.check_degree(degree)
+        distances.check_degree(degree)
         self.degree = degree
 
     def distance(self, a: tf.Tensor, b: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -139,7 +138,7 @@ class Sinkhorn(Distance):
         self, regularization: float = 1.0, form: str = "transport", sweeps: int = 50, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        sinkhorn.check_options(regularization, form, sweeps)
+        distances.check_options(regularization, form, sweeps)
         self.regularization = float(regularization)
         self.form = form
         self.sweeps = sweeps

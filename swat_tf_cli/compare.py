@@ -26,7 +26,7 @@ def compare(
     strategy = setup.strategy()
 
     import swat_tf
-    from swat_tf.comparison import REPORT_FILE
+    from swat_tf.experiments.comparing import REPORT_FILE
 
     names = swat_tf.methods.NAMES if methods == "all" else [name.strip() for name in methods.split(",")]
     job = setup.prepare(**vars(request), folder=output)

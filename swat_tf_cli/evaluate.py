@@ -7,8 +7,8 @@ import typer
 from swat_tf_cli import gate, measuring, options, subject
 
 if TYPE_CHECKING:
-    from swat_tf.formats.metadata import Metadata
-    from swat_tf.threat import Threat
+    from swat_tf.core.threat import Threat
+    from swat_tf.storage.exports import Metadata
 
 # The default curve's budgets, as multiples of epsilon.
 _MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
@@ -120,7 +120,7 @@ def _threat(record: Metadata, epsilon: Any, norm: str | None, bounds: str | None
 
 def _curve_budgets(threat: Threat, grid: list[float] | None) -> dict[str, Any]:
     """Arguments for `accuracy_curve`, checked now. With a budget per feature, they are multiples of it."""
-    from swat_tf.evaluation.axis import Axis
+    from swat_tf.core.threat import Axis
     from swat_tf.results.curve import sorted_epsilons
 
     axis = Axis(threat)

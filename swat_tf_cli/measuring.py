@@ -125,7 +125,7 @@ def finish(
     gallery: bool | None = None,
 ) -> None:
     """Prints, then saves, then exits as the gate says. So a failed write doesn't lose the figures."""
-    from swat_tf.formats import atomic, documents
+    from swat_tf.storage import atomic, documents
 
     further = further or {}
     result.notes += subject.notes

@@ -111,10 +111,10 @@ def prepare(
     shape: Any = options.image_shape(image_shape)
 
     import swat_tf
-    from swat_tf import held_out
-    from swat_tf.examples import as_labels
-    from swat_tf.formats.metadata import Metadata
-    from swat_tf.threat import Threat
+    from swat_tf.core.threat import Threat
+    from swat_tf.data import held_out
+    from swat_tf.data.examples import as_labels
+    from swat_tf.storage.exports import Metadata
 
     Threat(budget or 0.0, norm or "linf", limits)
     recipe = swat_tf.presets.get(preset) if preset else None
@@ -159,10 +159,11 @@ def prepare(
 
 def _held_out_rule(examples: Split, count: int | None, folder: Path | None) -> dict[str, Any]:
     """A stored folder that began with the examples divided by position goes on that way."""
-    from swat_tf import data, held_out
-    from swat_tf.formats import fingerprint, resume
+    from swat_tf import data
+    from swat_tf.data import held_out
+    from swat_tf.storage import fingerprint, workspace
 
-    if folder and (begun := resume.data_fingerprints(folder)):
+    if folder and (begun := workspace.data_fingerprints(folder)):
         earlier = held_out.by_position(examples)
         if fingerprint.of_arrays(data.subsample(held_out.divide(examples, earlier)[0], count)) in begun:
             return earlier

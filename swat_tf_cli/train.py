@@ -38,10 +38,10 @@ def train(
     import keras
 
     import swat_tf
-    from swat_tf.configurable import constructor_arguments
-    from swat_tf.formats import exports
+    from swat_tf.core.configurable import constructor_arguments
     from swat_tf.serving.exporting import publish
-    from swat_tf.training import workers
+    from swat_tf.storage import exports
+    from swat_tf.training import replicas
 
     checkpoints = output / _folder_name(request, method, weight, seed)
     job = setup.prepare(**vars(request), method=method, folder=checkpoints)
@@ -62,7 +62,7 @@ def train(
     with shell.progress_bar() as progress:
         reporter = _reporter(progress, recipe.epochs, -(-len(job.data.train[1]) // recipe.batch_size))
         history = recipe.fit(model, *job.data.train, verbose=0, callbacks=[reporter], directory=checkpoints)
-        if not workers.is_chief(strategy):
+        if not replicas.is_chief(strategy):
             return
         # A server that watches `output` must not find the model before it has been attacked.
         waiting = checkpoints / ("export-with-gradients" if gradients else "export") / "1"

@@ -165,7 +165,7 @@ def _print(search: Search, tests: dict[str, Evaluation], json: bool) -> None:
 def _save_held_out(path: Path, search: Search) -> None:
     import numpy as np
 
-    from swat_tf.formats import atomic
+    from swat_tf.storage import atomic
 
     x, y = search.validation_data
     names = search.hypermodel.experiment.class_names

@@ -8,9 +8,9 @@ import scipy.sparse
 import tensorflow as tf
 
 import swat_tf
-from swat_tf import stream
-from swat_tf.experiment import Experiment
-from swat_tf.threat import Threat
+from swat_tf.core.threat import Threat
+from swat_tf.data import stream
+from swat_tf.experiments.experiment import Experiment
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=60, classes=2)

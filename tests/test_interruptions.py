@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import swat_tf
-from swat_tf.formats import atomic
+from swat_tf.storage import atomic
 from tests.support import linear_model, linear_problem
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=40)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from swat_tf import stream
-from swat_tf.examples import as_labels
+from swat_tf.data import stream
+from swat_tf.data.examples import as_labels
 
 
 def chunks_of(labels, size):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swat_tf.threat import Threat
+from swat_tf.core.threat import Threat
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -10,7 +10,7 @@ from swat_tf.attacks.fab import FAB
 from swat_tf.attacks.finite_differences import FiniteDifferences
 from swat_tf.attacks.shrinking import ShrinkingPGD
 from swat_tf.attacks.square import Square
-from swat_tf.attacks.task import Task
+from swat_tf.core.task import Task
 
 __all__ = [
     "APGD",

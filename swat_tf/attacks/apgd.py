@@ -4,12 +4,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives, patience
+from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.search import Best, State, Visit, best_of_runs, choose, search
-from swat_tf.attacks.task import Task
-from swat_tf.ball import per_example
+from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, choose, search
+from swat_tf.core import objectives
+from swat_tf.core.ball import per_example
+from swat_tf.core.checks import whole_number
+from swat_tf.core.task import Task
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -74,7 +75,7 @@ class APGD(Attack):
         new = {
             **state,
             "loss": loss,
-            "progress": patience.progress(state, logits, task.labels, targeted=bool(self.targets)),
+            "progress": loops.progress(state, logits, task.labels, targeted=bool(self.targets)),
             "rises": state["rises"] + tf.cast((loss > state["loss"]) & (number > 0), tf.float32),
             "best_loss": tf.where(improved, loss, state["best_loss"]),
             "best_x": choose(improved, x, state["best_x"]),
@@ -88,7 +89,7 @@ class APGD(Attack):
         weight = tf.where(number > 0, 0.75, 1.0)
         moved = start + weight * (stepped - start) + (1 - weight) * (start - state["previous_x"])
         # The margin toward a distant class often stays still on any robust model.
-        behind = patience.is_behind(new["progress"], number, patience.APGD, even_if_still=bool(self.targets))
+        behind = loops.is_behind(new["progress"], number, loops.APGD, even_if_still=bool(self.targets))
         hopeless = behind if self.give_up else None
         return Visit(x, logits, hopeless=hopeless), {**new, "x": ball.project(moved), "previous_x": start}
 

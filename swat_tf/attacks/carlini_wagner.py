@@ -3,10 +3,10 @@
 import keras
 import tensorflow as tf
 
-from swat_tf.attacks.minimal import input_scale
+from swat_tf.attacks.base import input_scale
+from swat_tf.attacks.loops import State
 from swat_tf.attacks.penalty import PenaltyAttack
-from swat_tf.attacks.search import State
-from swat_tf.ball import Ball, example_sum
+from swat_tf.core.ball import Ball, example_sum
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")

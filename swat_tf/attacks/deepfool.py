@@ -4,12 +4,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.arguments import positive_number, whole_number
-from swat_tf.attacks import objectives
-from swat_tf.attacks.minimal import MinimalAttack, input_scale
-from swat_tf.attacks.search import Best, State, Visit, loop, search
-from swat_tf.attacks.task import Task
-from swat_tf.ball import example_sum, per_example, unit_length
+from swat_tf.attacks.base import MinimalAttack, input_scale
+from swat_tf.attacks.loops import Best, State, Visit, loop, search
+from swat_tf.core import objectives
+from swat_tf.core.ball import example_sum, per_example, unit_length
+from swat_tf.core.checks import positive_number, whole_number
+from swat_tf.core.task import Task
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")

@@ -5,11 +5,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.arguments import positive_number, whole_number
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.objectives import Objective, toward
-from swat_tf.attacks.search import Best, State, Visit, best_of_runs, search
-from swat_tf.attacks.task import Task
+from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, search
+from swat_tf.core.checks import positive_number, whole_number
+from swat_tf.core.objectives import Objective, toward
+from swat_tf.core.task import Task
 
 
 def advance(

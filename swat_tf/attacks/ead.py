@@ -5,10 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.arguments import positive_number
+from swat_tf.attacks.loops import State
 from swat_tf.attacks.penalty import PenaltyAttack
-from swat_tf.attacks.search import State
-from swat_tf.ball import Ball, example_sum
+from swat_tf.core.ball import Ball, example_sum
+from swat_tf.core.checks import positive_number
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")

@@ -3,12 +3,13 @@
 import keras
 import tensorflow as tf
 
-from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives, patience
+from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.search import Best, State, Visit, best_of_runs, choose, search
-from swat_tf.attacks.task import Task
-from swat_tf.ball import Ball, example_sum, largest_one, per_example
+from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, choose, search
+from swat_tf.core import objectives
+from swat_tf.core.ball import Ball, example_sum, largest_one, per_example
+from swat_tf.core.checks import whole_number
+from swat_tf.core.task import Task
 
 _OVERSHOOT, _PULL_BACK, _MOST_BIAS = 1.05, 0.9, 0.1
 
@@ -64,7 +65,7 @@ class FAB(Attack):
         # Progress is epsilon over the distance to the boundary: the least seen, or the plane's estimate.
         progress = tf.maximum(state["progress"], tf.where(wrong, tf.math.reciprocal_no_nan(distance), 0.0))
         hope = tf.maximum(progress, tf.math.reciprocal_no_nan(tf.maximum(distance, far)))
-        hopeless = patience.is_behind(hope, number, patience.FAB) if self.give_up else None
+        hopeless = loops.is_behind(hope, number, loops.FAB) if self.give_up else None
         visit = Visit(x, logits, counts=distance <= 1.0, hopeless=hopeless)
         x = choose(wrong, ball.center + _PULL_BACK * move, x)
         return visit, {**state, "x": x, "progress": hope}

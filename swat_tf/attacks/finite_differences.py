@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.search import State, Visit, search
+from swat_tf.attacks.loops import State, Visit, search
 from swat_tf.attacks.square import as_image
-from swat_tf.attacks.task import Task
+from swat_tf.core import objectives
+from swat_tf.core.checks import whole_number
+from swat_tf.core.task import Task
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")

@@ -6,12 +6,13 @@ import math
 import keras
 import tensorflow as tf
 
-from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives, patience
+from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
 from swat_tf.attacks.descent import advance
-from swat_tf.attacks.search import Best, State, Visit, best_of_runs, search
-from swat_tf.attacks.task import Task
+from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, search
+from swat_tf.core import objectives
+from swat_tf.core.checks import whole_number
+from swat_tf.core.task import Task
 
 # In epsilons. An L2 budget spread over many features barely moves any, so it must start further out.
 _FIRST_RADIUS = {"linf": 2.0, "l2": 8.0}
@@ -57,8 +58,8 @@ class ShrinkingPGD(Attack):
         wider = self._widened(task, step + 1)
         step_size = 0.05 + 0.95 * (1 + tf.cos(math.pi * step / self.steps)) / 2
         logits, moved = advance(wider, state["x"], step_size, objectives.toward(state["target"]))
-        progress = patience.progress(state, logits, task.labels, targeted=True)
-        hopeless = patience.is_behind(progress, number, patience.SHRINKING) if self.give_up else None
+        progress = loops.progress(state, logits, task.labels, targeted=True)
+        hopeless = loops.is_behind(progress, number, loops.SHRINKING) if self.give_up else None
         visit = Visit(state["x"], logits, counts=self._shrinking_left(step) == 0, hopeless=hopeless)
         return visit, {**state, "x": moved, "progress": progress}
 

@@ -7,13 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf import seeds
-from swat_tf.arguments import whole_number
-from swat_tf.attacks import objectives, patience
+from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.search import Best, State, Visit, best_of_runs, choose, search
-from swat_tf.attacks.task import Task
-from swat_tf.ball import Ball, example_sum, feature_axes, unit_length
+from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, choose, search
+from swat_tf.core import objectives, seeds
+from swat_tf.core.ball import Ball, example_sum, feature_axes, unit_length
+from swat_tf.core.checks import whole_number
+from swat_tf.core.task import Task
 
 _FIRST_AREA = 0.8
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -66,8 +66,8 @@ class Square(Attack):
             value = objective(logits, task.labels)
             # Accepting a tie lets the search drift across a plateau.
             keep = value >= state["value"]
-            progress = patience.progress(state, logits, task.labels)
-            behind = patience.is_behind(progress, number, patience.SQUARE)
+            progress = loops.progress(state, logits, task.labels)
+            behind = loops.is_behind(progress, number, loops.SQUARE)
             changes = {"x": choose(keep, x, state["x"]), "value": tf.maximum(value, state["value"])}
             visit = Visit(x, logits, hopeless=behind if self.give_up else None)
             return visit, {**state, **changes, "progress": progress}

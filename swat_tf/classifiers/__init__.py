@@ -8,12 +8,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.classifiers import exported, served
+from swat_tf.classifiers import exported
 from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
-from swat_tf.classifiers.connection import ServingError
 from swat_tf.classifiers.live import LiveClassifier
-from swat_tf.formats import exports
-from swat_tf.formats.metadata import Metadata
+from swat_tf.classifiers.served import client
+from swat_tf.classifiers.served.connection import ServingError
+from swat_tf.storage import exports
+from swat_tf.storage.exports import Metadata
 
 __all__ = ["Classifier", "QueryBudgetExceeded", "ServingError", "load"]
 
@@ -37,8 +38,8 @@ def load(model: Any, **options: Any) -> Classifier:
         _only(options, (), "a model that is already open")
         return model
     if isinstance(model, str) and "://" in model:
-        _only(options, (*_SAVED_MODEL, *served.SETTINGS), "a served model")
-        return served.ServedClassifier(model, **options)
+        _only(options, (*_SAVED_MODEL, *client.SETTINGS), "a served model")
+        return client.ServedClassifier(model, **options)
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.exists():

@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from swat_tf.classifiers import graphs, signatures
+from swat_tf.classifiers import base, graphs
 from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
-from swat_tf.formats import documents, exports, fingerprint
-from swat_tf.formats.metadata import Metadata
+from swat_tf.storage import documents, exports, fingerprint
+from swat_tf.storage.exports import Metadata
 
 
 class ExportedClassifier(LocalClassifier):
@@ -35,8 +35,8 @@ class ExportedClassifier(LocalClassifier):
     ) -> None:
         arguments = function.structured_input_signature
         specs = [leaf for leaf in tf.nest.flatten(arguments) if isinstance(leaf, tf.TensorSpec)]
-        signatures.check_input([spec.name for spec in specs], [spec.dtype for spec in specs])
-        self.batch_size, input_shape = signatures.batch_and_example(specs[0].shape)
+        base.check_input([spec.name for spec in specs], [spec.dtype for spec in specs])
+        self.batch_size, input_shape = base.batch_and_example(specs[0].shape)
         super().__init__(metadata, input_shape, probabilities)
         self._owner, self._dtype = owner, specs[0].dtype
         self.takes_float64 = self._dtype == tf.float64
@@ -52,12 +52,12 @@ class ExportedClassifier(LocalClassifier):
             traced = tf.function(forward, autograph=False).get_concrete_function(specs[0])
             flat = graphs.flattened(traced)
             if flat and graphs.takes_tokens(flat):
-                raise ValueError(signatures.TOKENS)
+                raise ValueError(base.TOKENS)
             if on_floats := flat and graphs.with_float_input(flat):
                 self._forward, self._dtype = on_floats, tf.float32
 
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
-        return self._forward(signatures.to_input_type(x, self._dtype))
+        return self._forward(base.to_input_type(x, self._dtype))
 
     def fingerprint(self) -> str:
         return fingerprint.of_arrays(self._identity) if self._identity else super().fingerprint()
@@ -97,7 +97,7 @@ def from_loaded(
     if document is None and exports.METADATA_SIGNATURE in loaded.signatures:
         reply = loaded.signatures[exports.METADATA_SIGNATURE](**{exports.UNUSED: tf.constant([""])})
         document = documents.loads(reply[exports.METADATA].numpy()[0], exports.KIND)
-    name = signatures.pick_signature(loaded.signatures, signature, ours=document is not None)
+    name = base.pick_signature(loaded.signatures, signature, ours=document is not None)
     if document is not None and name == exports.LOGITS_SIGNATURE:
         options["probabilities"] = False
     metadata = Metadata.from_dict(document) if document else None

@@ -7,11 +7,11 @@ import keras
 import tensorflow as tf
 
 from swat_tf.classifiers import graphs
+from swat_tf.classifiers.base import TOKENS, check_input
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
-from swat_tf.classifiers.signatures import TOKENS, check_input
-from swat_tf.formats import fingerprint
-from swat_tf.formats.metadata import Metadata
+from swat_tf.storage import fingerprint
+from swat_tf.storage.exports import Metadata
 
 
 class LiveClassifier(LocalClassifier):

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.ball import feature_axes
-from swat_tf.classifiers import graphs, padding, straight_through
-from swat_tf.classifiers.base import Classifier, in_batches
+from swat_tf.classifiers import graphs, straight_through
+from swat_tf.classifiers.base import TOKENS, Classifier, in_batches
 from swat_tf.classifiers.logits import exact_logits
-from swat_tf.classifiers.signatures import TOKENS
+from swat_tf.core.ball import feature_axes
 
 
 class LocalClassifier(Classifier):
@@ -76,7 +75,7 @@ class LocalClassifier(Classifier):
         if not self._has_exact_logits and self._may_saturate() and flat() and self._shows_logits(flat()):
             self._has_exact_logits = True
             self._flat_logits = graphs.with_ending(flat(), self._to_logits)
-        self.padding = padding.padding_value(flat() or traced) if padding.may_apply(nodes) else None
+        self.padding = graphs.padding_value(flat() or traced) if graphs.may_apply(nodes) else None
         self.has_blind_route = straight_through.may_be_blind(nodes) and straight_through.has_blind_route(
             flat() or traced
         )

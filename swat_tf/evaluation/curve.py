@@ -9,17 +9,16 @@ import tensorflow as tf
 
 from swat_tf.attacks import PGD, Attack, Task
 from swat_tf.attacks.descent import descend
-from swat_tf.attacks.opening import open_job
+from swat_tf.core.threat import Threat
+from swat_tf.data.stream import Chunk
 from swat_tf.evaluation import masking, suites
-from swat_tf.evaluation.columns import Columns
-from swat_tf.evaluation.examiner import Examiner, is_correct
 from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.options import refuse
-from swat_tf.formats.metadata import RECORDED
+from swat_tf.evaluation.runner import Examiner, is_correct
 from swat_tf.results import Curve
 from swat_tf.results.curve import sorted_epsilons
-from swat_tf.stream import Chunk
-from swat_tf.threat import Threat
+from swat_tf.session import Columns, open_job
+from swat_tf.storage.exports import RECORDED
 
 
 def accuracy_curve(

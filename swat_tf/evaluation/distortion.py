@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from swat_tf.attacks import EAD, CarliniWagner, DeepFool
-from swat_tf.attacks.minimal import MinimalAttack
-from swat_tf.attacks.opening import open_job
+from swat_tf.attacks.base import MinimalAttack
 from swat_tf.evaluation import masking
-from swat_tf.evaluation.columns import Columns
 from swat_tf.evaluation.draws import is_random
-from swat_tf.evaluation.examiner import is_correct
 from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.options import only_l2, refuse
-from swat_tf.formats.metadata import RECORDED
+from swat_tf.evaluation.runner import is_correct
 from swat_tf.results import Distortion, ResultWarning
+from swat_tf.session import Columns, open_job
+from swat_tf.storage.exports import RECORDED
 
 _ATTACKS = {"cw": CarliniWagner, "ead": EAD, "deepfool": DeepFool}
 _NO_LIMIT = 1e18

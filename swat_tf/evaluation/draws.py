@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.attacks import objectives
-from swat_tf.attacks.graphs import NOT_FINITE
-from swat_tf.attacks.job import Job
-from swat_tf.attacks.search import choose, loop
-from swat_tf.stream import Chunk
+from swat_tf.attacks.loops import choose, loop
+from swat_tf.classifiers.traces import NOT_FINITE
+from swat_tf.core import objectives
+from swat_tf.data.stream import Chunk
+from swat_tf.session import Job
 
 _PROBE_SIZE = 32
 # How many draws an example has had after each round. It leaves once it is clearly on one side of its bar.

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.attacks import Task
-from swat_tf.attacks.job import Job
-from swat_tf.ball import Ball, feature_axes
-from swat_tf.stream import Chunk
+from swat_tf.core.ball import Ball, feature_axes
+from swat_tf.data.stream import Chunk
+from swat_tf.session import Job
 
 _MOST_GROUPS = 32
 # A group's gradients disagree if they miss this share of the change in the loss.

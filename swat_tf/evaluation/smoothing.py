@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from swat_tf import seeds
-from swat_tf.arguments import positive_number, whole_number
-from swat_tf.attacks.graphs import NOT_FINITE
-from swat_tf.attacks.job import Job
-from swat_tf.attacks.opening import default_batch_size, open_job
-from swat_tf.evaluation.columns import Columns
+from swat_tf.classifiers.traces import NOT_FINITE
+from swat_tf.core import seeds
+from swat_tf.core.checks import positive_number, whole_number
+from swat_tf.data.stream import Chunk
 from swat_tf.evaluation.options import only_l2, refuse
-from swat_tf.formats.metadata import RECORDED
 from swat_tf.results import Certification
 from swat_tf.results.certification import ABSTAINED
-from swat_tf.stream import Chunk
+from swat_tf.session import Columns, Job, default_batch_size, open_job
+from swat_tf.storage.exports import RECORDED
 
 _EXAMPLES_PER_NOISE = 16
 

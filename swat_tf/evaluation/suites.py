@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, ShrinkingPGD, Square
-from swat_tf.attacks.job import Job
+from swat_tf.session import Job
 
 type Attacks = str | Attack | Sequence[Attack]
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from swat_tf.attacks.opening import open_job
 from swat_tf.classifiers import QueryBudgetExceeded
+from swat_tf.data.stream import Chunk
 from swat_tf.evaluation import masking, suites
-from swat_tf.evaluation.columns import Columns
-from swat_tf.evaluation.examiner import Examiner, Verdict, is_correct
 from swat_tf.evaluation.gradients import has_no_gradient
-from swat_tf.formats.metadata import RECORDED
+from swat_tf.evaluation.runner import Examiner, Verdict, is_correct
 from swat_tf.results import Evaluation, Gallery, ResultWarning
-from swat_tf.stream import Chunk
+from swat_tf.session import Columns, open_job
+from swat_tf.storage.exports import RECORDED
 
 _GALLERY_SIZE = 12
 

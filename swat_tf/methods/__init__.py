@@ -5,23 +5,16 @@ from functools import partial
 from typing import Any
 
 from swat_tf.attacks import FGSM
-from swat_tf.configurable import constructor_arguments
-from swat_tf.methods.alp import ALP
+from swat_tf.core.configurable import constructor_arguments
 from swat_tf.methods.atda import ATDA
-from swat_tf.methods.base import GUARDED, Method
-from swat_tf.methods.batch import Batch, Pass, Shard
+from swat_tf.methods.base import GUARDED, Batch, Method, Pass, Shard
+from swat_tf.methods.baselines import Fast, Gaussian, Madry, Mixed, Natural
+from swat_tf.methods.consistency import ALP, MART, TRADES
 from swat_tf.methods.free import Free
-from swat_tf.methods.gaussian import Gaussian
-from swat_tf.methods.madry import Fast, Madry
-from swat_tf.methods.mart import MART
-from swat_tf.methods.mixed import Mixed
-from swat_tf.methods.n_fgsm import NFGSM
-from swat_tf.methods.natural import Natural
 from swat_tf.methods.pc import PC
 from swat_tf.methods.sat import SAT
-from swat_tf.methods.ssat import SSAT
+from swat_tf.methods.single_step import NFGSM, SSAT
 from swat_tf.methods.swat import SWAT
-from swat_tf.methods.trades import TRADES
 
 __all__ = [
     "ALP", "ATDA", "GUARDED", "MART", "NAMES", "NFGSM", "PC", "SAT", "SSAT", "SWAT", "TRADES",

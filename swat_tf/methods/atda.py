@@ -8,9 +8,8 @@ import tensorflow as tf
 
 from swat_tf import layers
 from swat_tf.attacks import FGSM
-from swat_tf.attacks.objectives import logit_of
-from swat_tf.methods.base import Method, Updates, not_negative
-from swat_tf.methods.batch import Batch, Shard
+from swat_tf.core.objectives import logit_of
+from swat_tf.methods.base import Batch, Method, Shard, Updates, not_negative
 
 CENTER_RATE = 0.1
 

@@ -5,9 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.arguments import whole_number
-from swat_tf.methods.base import Method, Updates
-from swat_tf.methods.batch import Batch, Shard
+from swat_tf.core.checks import whole_number
+from swat_tf.methods.base import Batch, Method, Shard, Updates
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")

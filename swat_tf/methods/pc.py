@@ -5,8 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.methods.base import Method, Updates, not_negative
-from swat_tf.methods.batch import Batch, Pass
+from swat_tf.methods.base import Batch, Method, Pass, Updates, not_negative
 
 PULL_RATE = 0.5
 

@@ -6,9 +6,8 @@ import keras
 import tensorflow as tf
 
 from swat_tf import layers
-from swat_tf.methods.base import Method, not_negative
-from swat_tf.methods.batch import Batch
-from swat_tf.methods.madry import seven_step_pgd
+from swat_tf.methods.base import Batch, Method, not_negative
+from swat_tf.methods.baselines import seven_step_pgd
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")

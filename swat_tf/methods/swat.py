@@ -6,8 +6,7 @@ import keras
 import tensorflow as tf
 
 from swat_tf import layers
-from swat_tf.methods.base import Method, not_negative
-from swat_tf.methods.batch import Batch
+from swat_tf.methods.base import Batch, Method, not_negative
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")

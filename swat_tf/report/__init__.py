@@ -1,8 +1,7 @@
 """Self-contained HTML reports. They need the extra `report`, whose packages are imported only when used."""
 
-from swat_tf.report.comparison import write_comparison
+from swat_tf.report.experiments import write_comparison, write_search
 from swat_tf.report.page import check_installed
 from swat_tf.report.robustness import render, write
-from swat_tf.report.search import write_search
 
 __all__ = ["check_installed", "render", "write", "write_comparison", "write_search"]

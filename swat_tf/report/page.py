@@ -4,14 +4,14 @@ import functools
 import importlib
 from typing import Any
 
-from swat_tf import extras
+from swat_tf.core import checks
 from swat_tf.results import interval
 from swat_tf.results.display import percent, printable
 
 
 def check_installed() -> None:
     """Raises, with the install command, if a report couldn't be written. Call it before long work."""
-    with extras.needs("report"):
+    with checks.needs_extra("report"):
         for name in ("jinja2", "matplotlib", "sklearn"):
             importlib.import_module(name)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from swat_tf import extras
+from swat_tf.core import checks
 from swat_tf.results.display import printable
 
 COLORS = (
@@ -71,7 +71,7 @@ class Line:
 @contextlib.contextmanager
 def chart(width: float = 5.4, height: float = 3.5) -> Iterator[Any]:
     """Yields the axes of a new figure, sized in inches. Draw and call `picture` inside the block."""
-    with extras.needs("report"):
+    with checks.needs_extra("report"):
         import matplotlib.style
         from matplotlib.figure import Figure
 

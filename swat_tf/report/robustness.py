@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from swat_tf.data import Data
-from swat_tf.formats import atomic
 from swat_tf.report import advice, page, plots
 from swat_tf.report.embedding import embed
 from swat_tf.report.gallery import exhibits
 from swat_tf.results import Certification, Curve, Distortion, Evaluation, Result, interval
+from swat_tf.storage import atomic
 
 _KINDS = (Evaluation, Curve, Distortion, Certification)
 _RADII_DRAWN = 200

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from swat_tf.formats import documents
+from swat_tf.core.threat import Threat
 from swat_tf.results import display
 from swat_tf.results.trust import ResultWarning, Trusted
-from swat_tf.threat import Threat
+from swat_tf.storage import documents
 
 
 def interval(accuracy: float, count: int) -> tuple[float, float]:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from swat_tf.arguments import positive_number
+from swat_tf.core.checks import positive_number
 from swat_tf.results.base import FLOATS, INTEGERS, Result
 from swat_tf.results.display import Block, Table
 from swat_tf.results.trust import Gate

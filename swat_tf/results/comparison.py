@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from swat_tf.formats import documents
+from swat_tf.core.threat import Threat
 from swat_tf.results import display
 from swat_tf.results.display import percent
 from swat_tf.results.measurement import FIGURES, Measured, Measurement, columns
-from swat_tf.threat import Threat
+from swat_tf.storage import documents
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +49,8 @@ class Comparison(display.Displayed):
         num_examples: How many test examples every run was attacked on.
         records: One for each method and seed.
     """
+
+    kind = KIND
 
     threat: Threat
     attacks: str

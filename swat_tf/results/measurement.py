@@ -4,8 +4,8 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-from swat_tf.formats import atomic
 from swat_tf.results.trust import ResultWarning, Trusted
+from swat_tf.storage import atomic
 
 if TYPE_CHECKING:
     import pandas as pd

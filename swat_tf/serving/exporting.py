@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from swat_tf import classifiers
 from swat_tf.classifiers.local import LocalClassifier
-from swat_tf.formats import atomic, documents, exports
-from swat_tf.formats.metadata import Metadata, check_details
-from swat_tf.training import workers
+from swat_tf.storage import atomic, documents, exports
+from swat_tf.storage.exports import Metadata, check_details
+from swat_tf.training import replicas
 
 # The length at which to try an axis that the model leaves open. Pretrained backbones need about this much.
 _TRIAL_LENGTH = 96
@@ -53,7 +53,7 @@ def export(
     classifier = classifiers.load(model, **options)
     if not isinstance(classifier, LocalClassifier):
         raise ValueError("A served model can't be exported: its weights are on the server.")
-    if not workers.is_chief(getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()):
+    if not replicas.is_chief(getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()):
         return folder
     if isinstance(model, keras.Layer) and not model.built and not model.weights:
         raise ValueError("The model has no weights yet. Train it, or load its weights, before exporting it.")

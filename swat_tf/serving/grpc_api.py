@@ -8,9 +8,16 @@ import grpc
 import numpy as np
 from tensorflow_serving.apis import model_service_pb2_grpc, predict_pb2, prediction_service_pb2_grpc
 
-from swat_tf.formats import exports, proto_tensors
-from swat_tf.serving import messages
-from swat_tf.serving.repository import Refusal, Repository, Servable
+from swat_tf.classifiers.served import proto_tensors
+from swat_tf.serving.repository import (
+    SIGNATURES,
+    Refusal,
+    Repository,
+    Servable,
+    metadata_message,
+    status_message,
+)
+from swat_tf.storage import exports
 
 
 def _answering(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,13 +44,13 @@ class Service(
 
     @_answering
     def GetModelStatus(self, request: Any, context: grpc.ServicerContext) -> Any:
-        return messages.status(self._repository.status(*_model_of(request)))
+        return status_message(self._repository.status(*_model_of(request)))
 
     @_answering
     def GetModelMetadata(self, request: Any, context: grpc.ServicerContext) -> Any:
-        if set(request.metadata_field) != {messages.SIGNATURES}:
-            raise Refusal(f"`metadata_field` must be [{messages.SIGNATURES!r}].")
-        return messages.metadata(self._repository.name, self._repository.get(*_model_of(request)))
+        if set(request.metadata_field) != {SIGNATURES}:
+            raise Refusal(f"`metadata_field` must be [{SIGNATURES!r}].")
+        return metadata_message(self._repository.name, self._repository.get(*_model_of(request)))
 
     @_answering
     def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:

@@ -3,16 +3,18 @@
 import copy
 import functools
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 # The public function that loads into a session is deprecated.
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
-from swat_tf.formats import exports
+from swat_tf.storage import exports
 
 _VERSIONS_IN_MEMORY = 4
 
@@ -129,3 +131,21 @@ class Repository:
     def _refuse_label(self, label: str | None) -> None:
         if label:
             raise Refusal(f"Unrecognized servable version label: {label}")
+
+
+SIGNATURES = "signature_def"
+
+
+def status_message(versions: Iterable[int]) -> Any:
+    reply = get_model_status_pb2.GetModelStatusResponse()
+    for version in versions:
+        reply.model_version_status.add(version=version, state="AVAILABLE").status.SetInParent()
+    return reply
+
+
+def metadata_message(name: str, servable: Servable) -> Any:
+    reply = get_model_metadata_pb2.GetModelMetadataResponse()
+    reply.model_spec.name = name
+    reply.model_spec.version.value = servable.version
+    reply.metadata[SIGNATURES].Pack(get_model_metadata_pb2.SignatureDefMap(signature_def=servable.signatures))
+    return reply

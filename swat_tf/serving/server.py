@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from swat_tf import extras
-from swat_tf.formats import proto_tensors
-from swat_tf.serving.repository import Repository
+from swat_tf.classifiers.served import proto_tensors
+from swat_tf.core import checks
 
-with extras.needs("serve"):
+with checks.needs_extra("serve"):
     import grpc
     import uvicorn
 
     from swat_tf.serving import grpc_api, rest_api
+    from swat_tf.serving.repository import Repository
 
 _GRPC_THREADS = 8
 _GRACE_SECONDS = 2

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.formats import fingerprint, resume
-from swat_tf.training import workers
+from swat_tf.storage import fingerprint, workspace
+from swat_tf.training import replicas
 from swat_tf.training.feeding import Arrays
 
 
@@ -17,7 +17,7 @@ class Checkpoints(keras.callbacks.Callback):
 
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         super().__init__()
-        self._directory = resume.as_folder(directory)
+        self._directory = workspace.as_folder(directory)
 
     def restore(self, model: Any, data: Any, settings: dict[str, Any]) -> int:
         """Loads the folder's latest state into `model`, and returns the number of finished epochs."""
@@ -29,9 +29,9 @@ class Checkpoints(keras.callbacks.Callback):
             "data": _fingerprint_of(data),
             **settings,
         }
-        if workers.is_chief(model.distribute_strategy) or (self._directory / resume.MANIFEST).exists():
-            resume.refuse_other_work(self._directory, [path.name for path in self._saved().values()])
-            resume.open_folder(self._directory, "training run", identity)
+        if replicas.is_chief(model.distribute_strategy) or (self._directory / workspace.MANIFEST).exists():
+            workspace.refuse_other_work(self._directory, [path.name for path in self._saved().values()])
+            workspace.open_folder(self._directory, "training run", identity)
         saved = self._saved()
         if saved:
             model.load_weights(saved[max(saved)])
@@ -43,7 +43,7 @@ class Checkpoints(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         older = [path for number, path in self._saved().items() if number != epoch + 1]
         self.model.save_weights(self._directory / f"epoch.{epoch + 1}.weights.h5")
-        if workers.is_chief(self.model.distribute_strategy):
+        if replicas.is_chief(self.model.distribute_strategy):
             for path in older:
                 path.unlink()
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import keras
 import tensorflow as tf
 
-from swat_tf.attacks.objectives import is_correct
-from swat_tf.ball import Ball
-from swat_tf.threat import Threat
+from swat_tf.core.ball import Ball
+from swat_tf.core.objectives import is_correct
+from swat_tf.core.threat import Threat
 from swat_tf.training.network import Forward
 from swat_tf.training.replicas import Replicas
 

@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
-from swat_tf.examples import ONE_HOT_TOLERANCE, SEVERAL_LABELS
-from swat_tf.threat import Threat
+from swat_tf.core.threat import Threat
+from swat_tf.data.examples import ONE_HOT_TOLERANCE, SEVERAL_LABELS
 from swat_tf.training.replicas import Replicas
 
 

@@ -1,14 +1,17 @@
-"""Turns arrays into batches that are reshuffled every epoch."""
+"""Checks the data given to `fit` and `evaluate`, and turns arrays into batches."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf import seeds
-from swat_tf.examples import as_labels
+from swat_tf.core import seeds
+from swat_tf.data import hold_out
+from swat_tf.data.examples import as_inputs, as_labels, dense
+from swat_tf.data.stream import is_endless
 
 type Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -83,3 +86,91 @@ def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = policies.DATA
     return dataset.with_options(options)
+
+
+if TYPE_CHECKING:
+    from swat_tf.training.model import AdversarialModel
+
+
+def checked(model: AdversarialModel, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
+    """Valid `Arrays`, or a stream whose first batch is valid. Builds the model to fit them."""
+    if not _is_stream(x):
+        return _checked_arrays(model, x, y, weight)
+    if y is not None or weight is not None:
+        raise ValueError("A dataset brings its own labels and weights. Leave out `y` and `sample_weight`.")
+    if isinstance(x, tf.data.Dataset):
+        if steps is None and is_endless(x):
+            raise ValueError("The dataset is endless. Give the number of steps, or drop `repeat()`.")
+        x = shared_by_example(x)
+    stream, batch = _first_batch(x, model.distribute_strategy)
+    _checked_arrays(model, *batch)
+    return stream
+
+
+def with_validation(
+    model: AdversarialModel, train: Any, data: Any, split: float, steps: int | None
+) -> tuple[Any, Any]:
+    """The training and the validation data."""
+    if data is not None:
+        x, y, weight = keras.utils.unpack_x_y_sample_weight((data,) if _is_stream(data) else data)
+        return train, checked(model, x, y, weight, steps)
+    if not split:
+        return train, None
+    if not isinstance(train, Arrays):
+        raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
+    return _divided(train, split, as_labels(train.y, len(train.y), model.network.num_classes))
+
+
+def _divided(arrays: Arrays, split: float, labels: np.ndarray) -> tuple[Arrays, Arrays]:
+    """Holds out the last examples, as Keras does, unless they come class by class, as image folders do."""
+    count = len(labels)
+    kept = int(count * (1 - split))
+    if not 0 < kept < count:
+        raise ValueError(f"A `validation_split` of {split} leaves one side of {count} examples empty.")
+    if np.count_nonzero(np.diff(labels)) >= len(np.unique(labels)):
+        return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
+    (rest, _), (held, _) = hold_out((np.arange(count), labels), 1 - kept / count)
+    return arrays.rows(rest), arrays.rows(held)
+
+
+def _checked_arrays(model: AdversarialModel, x: Any, y: Any, weight: Any) -> Arrays:
+    """Numeric labels keep their form, which the user's loss and metrics expect."""
+    model.threat.check_columns(x)
+    x = as_inputs(x)
+    model.build((None, *x.shape[1:]))
+    model.network.inspect(x.shape[1:])
+    model.threat.check_inputs(x)
+    labels = as_labels(y, len(x), model.network.num_classes, model.class_names)
+    y = np.asarray(dense(y))
+    y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
+    if weight is not None:
+        weight = np.asarray(weight, "float32").reshape(-1)
+        if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
+            raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
+    return Arrays(x, y, weight)
+
+
+def _is_stream(x: Any) -> bool:
+    streams = tf.data.Dataset | tf.distribute.DistributedDataset | keras.utils.PyDataset
+    return isinstance(x, streams) or hasattr(x, "__next__")
+
+
+def _first_batch(stream: Any, strategy: tf.distribute.Strategy) -> tuple[Any, tuple[Any, Any, Any]]:
+    """The stream with nothing used up, and its first `(x, y, sample_weight)`."""
+    batch = next(iter(stream), None)
+    if batch is None:
+        raise ValueError("There are no examples.")
+    if hasattr(stream, "__next__"):
+        stream = _chained(batch, stream)
+    elif isinstance(stream, tf.distribute.DistributedDataset):
+        batch = strategy.experimental_local_results(batch)[0]
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise ValueError("A dataset must give batches of `(x, y)` or `(x, y, sample_weight)`.")
+    if np.ndim(batch[1]) == 0:
+        raise ValueError("The dataset gives single examples. Batch it: `dataset.batch(128)`.")
+    return stream, keras.utils.unpack_x_y_sample_weight(batch)
+
+
+def _chained(first: Any, rest: Iterator[Any]) -> Iterator[Any]:
+    yield first
+    yield from rest

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from swat_tf.attacks import Task
 from swat_tf.attacks.descent import descend
-from swat_tf.attacks.objectives import is_correct
+from swat_tf.core.objectives import is_correct
 from swat_tf.methods.base import Updates
 from swat_tf.training.replicas import Replicas
 

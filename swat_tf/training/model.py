@@ -13,11 +13,11 @@ import tensorflow as tf
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
 from swat_tf.classifiers.live import all_layers, declared_input_shape
-from swat_tf.configurable import constructor_arguments
-from swat_tf.formats import documents, fingerprint
-from swat_tf.formats.metadata import Metadata
-from swat_tf.threat import Bounds, Threat
-from swat_tf.training import bursts, feeding, intake, workers
+from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.threat import Bounds, Threat
+from swat_tf.storage import documents, fingerprint
+from swat_tf.storage.exports import Metadata
+from swat_tf.training import bursts, feeding, replicas
 from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.examples import Examples
 from swat_tf.training.faults import FaultRecord
@@ -25,9 +25,8 @@ from swat_tf.training.guard import CollapseGuard
 from swat_tf.training.logs import Logs, RobustByClass, aim_callbacks
 from swat_tf.training.network import Network
 from swat_tf.training.portable_model import PortableModel
-from swat_tf.training.progress import Progress
+from swat_tf.training.progress import Progress, Supervisor
 from swat_tf.training.step import TrainingStep
-from swat_tf.training.supervisor import Supervisor
 from swat_tf.training.validation import validate
 
 FORMAT = "adversarial model"
@@ -190,10 +189,10 @@ class AdversarialModel(PortableModel):
         """
         if not self.compiled:
             raise ValueError("You must call `compile()` before `fit()`.")
-        train = intake.checked(self, x, y, sample_weight, steps_per_epoch)
+        train = feeding.checked(self, x, y, sample_weight, steps_per_epoch)
         if augment and not isinstance(train, feeding.Arrays):
             raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
-        train, validation = intake.with_validation(
+        train, validation = feeding.with_validation(
             self, train, validation_data, validation_split, validation_steps
         )
         self.network.prepare_to_train(self.is_attacked)
@@ -234,7 +233,7 @@ class AdversarialModel(PortableModel):
                 train,
                 epochs=epochs,
                 verbose=verbose,
-                callbacks=workers.callbacks_for(self.distribute_strategy, callbacks),
+                callbacks=replicas.callbacks_for(self.distribute_strategy, callbacks),
                 validation_data=validation,
                 shuffle=shuffle and isinstance(train, keras.utils.PyDataset),
                 class_weight=class_weight,
@@ -243,7 +242,7 @@ class AdversarialModel(PortableModel):
                 validation_steps=validation_steps,
                 validation_freq=validation_freq,
             )
-        workers.wait_for_all(self.distribute_strategy)
+        replicas.wait_for_all(self.distribute_strategy)
         if self.is_attacked and self.progress.is_warming_up():
             warnings.warn(
                 "These weights are from before epsilon had warmed up to its full size. Train for longer, or "
@@ -266,7 +265,7 @@ class AdversarialModel(PortableModel):
     ) -> Any:
         """As in Keras, with `robust_accuracy` under PGD-10. `swat_tf.evaluate` attacks much harder."""
         if not options.get("_use_cached_eval_dataset"):
-            x, y, sample_weight = intake.checked(self, x, y, sample_weight, steps), None, None
+            x, y, sample_weight = feeding.checked(self, x, y, sample_weight, steps), None, None
             if isinstance(x, feeding.Arrays):
                 x, batch_size = feeding.batches(x, batch_size or 32), None
         with self._validation():
@@ -278,7 +277,7 @@ class AdversarialModel(PortableModel):
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        batch = intake.checked(self, x, y, sample_weight)
+        batch = feeding.checked(self, x, y, sample_weight)
         with self._validation():
             logs = super().test_on_batch(*batch, return_dict=True)
         return self._as_asked(logs, return_dict)
@@ -291,7 +290,7 @@ class AdversarialModel(PortableModel):
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        batch = intake.checked(self, x, y, sample_weight)
+        batch = feeding.checked(self, x, y, sample_weight)
         if self.train_function is None:
             self.network.prepare_to_train(self.is_attacked)
         logs = super().train_on_batch(*batch, class_weight, return_dict=True)

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.classifiers import graphs, padding, straight_through
+from swat_tf.classifiers import graphs, straight_through
 from swat_tf.classifiers.base import fit_shape
 from swat_tf.classifiers.live import all_layers, declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
@@ -94,7 +94,7 @@ class Network:
             ramped = straight_through.with_ramps(x, output)
             # The classifier may bring its own way through a step that no ramp passes.
             has_steps = ramped is not output and tf.gradients(ramped, x)[0] is not None
-        return padding.padding_value(traced), has_steps
+        return graphs.padding_value(traced), has_steps
 
     def inspect(self, example_shape: tuple[int, ...]) -> None:
         """Checks that the classifier takes such examples, and learns what its present weights return."""

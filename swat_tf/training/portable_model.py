@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from swat_tf.formats import atomic
-from swat_tf.training import workers
+from swat_tf.storage import atomic
+from swat_tf.training import replicas
 
 
 class _WeightsInMemory(io.BytesIO):
@@ -27,7 +27,7 @@ class PortableModel(keras.Model):
         self._write(super().save_weights, filepath, overwrite, options)
 
     def _write(self, save: Any, path: Any, overwrite: bool, options: dict[str, Any]) -> None:
-        if not workers.is_chief(self.distribute_strategy):
+        if not replicas.is_chief(self.distribute_strategy):
             return
         if options or not overwrite or "://" in str(path):
             save(path, overwrite=overwrite, **options)
@@ -40,7 +40,7 @@ class PortableModel(keras.Model):
 
     def _reducible(self, logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         # Keras averages the workers' logs along an axis that scalars lack.
-        if workers.are_several(self.distribute_strategy):
+        if replicas.are_several(self.distribute_strategy):
             return {name: tf.expand_dims(value, 0) for name, value in logs.items()}
         return logs
 

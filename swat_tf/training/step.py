@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import keras
 import tensorflow as tf
 
-from swat_tf import seeds
 from swat_tf.attacks import Attack, Task
+from swat_tf.core import seeds
 from swat_tf.methods import Batch, Pass, Shard
 from swat_tf.methods.base import Updates
 from swat_tf.training import faults

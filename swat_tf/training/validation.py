@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from swat_tf import seeds
 from swat_tf.attacks import Task
-from swat_tf.attacks.objectives import is_correct
-from swat_tf.ball import example_sum
+from swat_tf.core import seeds
+from swat_tf.core.ball import example_sum
+from swat_tf.core.objectives import is_correct
 from swat_tf.training import faults
 from swat_tf.training.examples import Examples
 

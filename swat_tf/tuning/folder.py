@@ -4,9 +4,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from swat_tf.formats import documents, exports
 from swat_tf.results.measurement import write_csv
-from swat_tf.results.search import SearchResult, Trial
+from swat_tf.results.trials import SearchResult, Trial
+from swat_tf.storage import documents, exports
 
 TRIALS, BEST, RESULT_FILE, TABLE_FILE, REPORT_FILE = (
     "trials",

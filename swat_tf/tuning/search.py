@@ -12,18 +12,17 @@ from typing import TYPE_CHECKING, Any
 import keras
 import numpy as np
 
-from swat_tf import seeds
-from swat_tf.arguments import whole_number
-from swat_tf.attacks.job import Progress
+from swat_tf.core import seeds
+from swat_tf.core.checks import whole_number
 from swat_tf.data import Split, hold_out, subsample
-from swat_tf.experiment import as_pair
-from swat_tf.formats import fingerprint
-from swat_tf.formats.metadata import check_details
-from swat_tf.formats.resume import as_folder
-from swat_tf.long_runs import announce, claimed
+from swat_tf.experiments.experiment import announce, as_pair, claimed
 from swat_tf.presets import Preset
-from swat_tf.results.search import ONE_CLASS, SearchResult, Trial
+from swat_tf.results.trials import ONE_CLASS, SearchResult, Trial
 from swat_tf.serving import export
+from swat_tf.session import Progress
+from swat_tf.storage import fingerprint
+from swat_tf.storage.exports import check_details
+from swat_tf.storage.workspace import as_folder
 from swat_tf.training import AdversarialModel
 from swat_tf.tuning.folder import BEST, CONTENTS, SearchFolder
 from swat_tf.tuning.space import Ranges
@@ -135,7 +134,7 @@ def tune(
     """
     import keras_tuner
 
-    from swat_tf.tuning import oracles
+    from swat_tf.tuning import tuner
     from swat_tf.tuning.hypermodel import SWATHyperModel
     from swat_tf.tuning.tuner import Tuner
 
@@ -185,7 +184,7 @@ def tune(
         # A chief with nothing to hand out would wait for a worker, and a late worker for the chief.
         if not folder.has_finished(max_trials):
             epochs = experiment.preset.epochs
-            oracle = oracles.make(
+            oracle = tuner.make_oracle(
                 algorithm, hypermodel.objective, max_trials, epochs, len(hp.space), hypermodel.seed
             )
             Tuner(oracle, hypermodel, folder, on_begin, announce if verbose else lambda _: None).run(

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from swat_tf.arguments import positive_number
-from swat_tf.configurable import constructor_arguments
-from swat_tf.experiment import Experiment
+from swat_tf.core.checks import positive_number
+from swat_tf.core.configurable import constructor_arguments
+from swat_tf.experiments.experiment import Experiment
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
-from swat_tf.results.search import LAMBDA, LEARNING_RATE, TRAINING_EPSILON
+from swat_tf.results.trials import LAMBDA, LEARNING_RATE, TRAINING_EPSILON
 
 type Ranges = Mapping[str, float | tuple[float, float]]
 

@@ -1,20 +1,80 @@
-"""Runs the trials that the oracle hands out, alone or as one of Keras Tuner's workers."""
+"""Keras Tuner's oracles and tuner, made to start from the default setting and to survive being killed."""
 
 import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
+from keras_tuner.engine.trial import Trial as OracleTrial
+from keras_tuner.engine.trial import TrialStatus
 
-from swat_tf import graph_memory
 from swat_tf.data import Split
-from swat_tf.long_runs import describe_failure
-from swat_tf.results.search import FAILED, Trial
+from swat_tf.experiments.experiment import describe_failure
+from swat_tf.results.trials import FAILED, Trial
+from swat_tf.storage import documents
+from swat_tf.tf_compat import graphs
 from swat_tf.training import TrainingDiverged
 from swat_tf.tuning.folder import TRIALS, SearchFolder
 from swat_tf.tuning.hypermodel import SWATHyperModel
+
+_KIND = "search oracle"
+
+
+class _Durable(keras_tuner.Oracle):
+    """Keeps its whole state in one atomic file. The stock oracle overwrites many, which a kill can tear."""
+
+    path: Path
+
+    def populate_space(self, trial_id: str) -> dict[str, Any]:
+        if self.trials:
+            return super().populate_space(trial_id)
+        defaults = keras_tuner.HyperParameters()
+        defaults.merge(self.get_space())
+        return {"status": TrialStatus.RUNNING, "values": defaults.values}
+
+    def save(self) -> None:
+        trials = [trial.get_state() for trial in self.trials.values()]
+        documents.write(self.path, _KIND, {"oracle": self.get_state(), "trials": trials})
+
+    def reload(self) -> None:
+        stored = documents.read(self.path, _KIND)
+        self.trials = {state["trial_id"]: OracleTrial.from_state(state) for state in stored["trials"]}
+        # The stock oracle saves a trial as ongoing just after it has ended, and would run it again.
+        unfinished = [name for name, trial in self.trials.items() if trial.status == TrialStatus.RUNNING]
+        self.set_state(stored["oracle"] | {"ongoing_trials": {}, "retry_queue": unfinished[::-1]})
+
+    def _save_trial(self, trial: OracleTrial) -> None:
+        """`save` has written it."""
+
+
+class _Bayesian(_Durable, keras_tuner.oracles.BayesianOptimizationOracle):
+    pass
+
+
+class _Hyperband(_Durable, keras_tuner.oracles.HyperbandOracle):
+    pass
+
+
+class _Random(_Durable, keras_tuner.oracles.RandomSearchOracle):
+    pass
+
+
+def make_oracle(
+    algorithm: str, objective: Any, max_trials: int | None, epochs: int, dimensions: int, seed: int
+) -> Any:
+    shared = {"objective": objective, "seed": seed + 1}  # Keras Tuner takes a seed of 0 to mean none.
+    if algorithm == "hyperband":
+        oracle = _Hyperband(max_epochs=epochs, **shared)
+    elif algorithm == "bayesian":
+        # The stock three random trials for each dimension would leave a short search almost no guided ones.
+        oracle = _Bayesian(num_initial_points=dimensions + 2, **shared)
+    else:
+        oracle = _Random(**shared)
+    oracle.max_trials, oracle.verbose = max_trials, 0
+    return oracle
 
 
 class Tuner(BaseTuner):
@@ -57,7 +117,7 @@ class Tuner(BaseTuner):
             record = self._folder.trial(number)
             if record is None:
                 self._on_begin(number)
-                with graph_memory.released():
+                with graphs.released():
                     record = self._attempt(number, trial.hyperparameters, train, held_out)
                 self._folder.finish(record)
                 self._on_end(record)

@@ -22,9 +22,9 @@ from swat_tf.attacks import (
 )
 from swat_tf.attacks.apgd import _checkpoint_intervals
 from swat_tf.attacks.fab import move_onto_plane
-from swat_tf.attacks.graphs import Graphs
-from swat_tf.ball import Ball
-from swat_tf.threat import Threat
+from swat_tf.classifiers.traces import Graphs
+from swat_tf.core.ball import Ball
+from swat_tf.core.threat import Threat
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 ATTACKS = [

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from swat_tf.attacks.input_gradient import input_gradient
+from swat_tf.core.input_gradient import input_gradient
 
 rng = np.random.default_rng(0)
 

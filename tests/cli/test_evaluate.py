@@ -15,9 +15,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import swat_tf
+from swat_tf.core.threat import Threat
 from swat_tf.results import Curve, Distortion, Evaluation, ResultWarning
 from swat_tf.serving.server import Server
-from swat_tf.threat import Threat
 from swat_tf_cli import app, gate
 from tests.support import distance_to_boundary, linear_model, linear_problem, score
 

@@ -13,9 +13,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import swat_tf
-from swat_tf import held_out
-from swat_tf.formats import exports, fingerprint, resume
-from swat_tf.formats.metadata import Metadata
+from swat_tf.data import held_out
+from swat_tf.storage import exports, fingerprint, workspace
+from swat_tf.storage.exports import Metadata
 from swat_tf_cli import app, measuring, setup, subject
 from swat_tf_cli.train import _folder_name
 from tests.support import distance_to_boundary, linear_model, linear_problem
@@ -197,7 +197,7 @@ def test_an_export_that_holds_out_by_position_fails_the_gate_on_changed_data(tmp
 
 def test_a_stored_folder_goes_on_with_the_examples_that_it_began_with(tmp_path, table):
     x, y = swat_tf.data.hold_out(swat_tf.data.load(table).train, 0.2)[0]
-    resume.open_folder(tmp_path / "old", "search", {"data": [fingerprint.of_arrays([x, y])]})
+    workspace.open_folder(tmp_path / "old", "search", {"data": [fingerprint.of_arrays([x, y])]})
     job = setup.prepare(data=str(table), epsilon="0.1", folder=tmp_path / "old")
     np.testing.assert_array_equal(job.data.train[0], x)
 

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import swat_tf
-from swat_tf import held_out
+from swat_tf.data import held_out
 from swat_tf_cli import app
 from tests.support import distance_to_boundary, linear_model, linear_problem
 

@@ -13,7 +13,7 @@ from tensorflow_datasets.core.download import checksums
 from tensorflow_datasets.image_classification import mnist
 
 from swat_tf import data
-from swat_tf.data import catalog
+from swat_tf.data.readers import catalog
 from tests.data.writers import idx_bytes
 
 PIXELS = np.random.default_rng(0).integers(256, size=(9, 28, 28), dtype=np.uint8)

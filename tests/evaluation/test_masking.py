@@ -8,8 +8,8 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf.attacks import FGSM, PGD
-from swat_tf.attacks.opening import open_job
 from swat_tf.evaluation import gradients, masking
+from swat_tf.session import open_job
 from tests.support import (
     distance_to_boundary,
     linear_model,

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf.attacks import PGD
-from swat_tf.attacks.graphs import Graphs
+from swat_tf.classifiers.traces import Graphs
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 ROOT = Path(__file__).parents[2]

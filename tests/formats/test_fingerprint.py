@@ -5,8 +5,8 @@ import pytest
 
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
-from swat_tf.formats import fingerprint
-from swat_tf.formats.fingerprint import of_config
+from swat_tf.storage import fingerprint
+from swat_tf.storage.fingerprint import of_config
 
 
 def functional(join):

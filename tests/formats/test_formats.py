@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from swat_tf.formats import atomic, documents, fingerprint, resume
-from swat_tf.formats.metadata import Metadata
-from swat_tf.threat import Threat
+from swat_tf.core.threat import Threat
+from swat_tf.storage import atomic, documents, fingerprint, workspace
+from swat_tf.storage.exports import Metadata
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -32,12 +32,12 @@ def test_metadata_survives_a_document(tmp_path):
 
 
 def test_a_resume_folder_keeps_its_first_choices_and_refuses_other_work(tmp_path):
-    assert resume.open_folder(tmp_path, "search", {"data": (1, 2)}, {"seed": 1}) == {"seed": 1}
-    assert resume.open_folder(tmp_path, "search", {"data": (1, 2)}, {"seed": 2}) == {"seed": 1}
-    before = (tmp_path / resume.MANIFEST).read_bytes()
+    assert workspace.open_folder(tmp_path, "search", {"data": (1, 2)}, {"seed": 1}) == {"seed": 1}
+    assert workspace.open_folder(tmp_path, "search", {"data": (1, 2)}, {"seed": 2}) == {"seed": 1}
+    before = (tmp_path / workspace.MANIFEST).read_bytes()
     with pytest.raises(ValueError, match="differs in data"):
-        resume.open_folder(tmp_path, "search", {"data": (1, 3)})
-    assert (tmp_path / resume.MANIFEST).read_bytes() == before
+        workspace.open_folder(tmp_path, "search", {"data": (1, 3)})
+    assert (tmp_path / workspace.MANIFEST).read_bytes() == before
 
 
 def test_a_fingerprint_follows_values_shapes_and_types_but_not_memory_layout():

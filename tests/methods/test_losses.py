@@ -6,10 +6,11 @@ import pytest
 import tensorflow as tf
 from scipy.special import softmax
 
-from swat_tf import distances, methods, seeds
+from swat_tf import distances, methods
 from swat_tf.attacks import Task
-from swat_tf.ball import Ball
-from swat_tf.threat import Threat
+from swat_tf.core import seeds
+from swat_tf.core.ball import Ball
+from swat_tf.core.threat import Threat
 from tests.support import distance_to_boundary, linear_problem
 
 rng = np.random.default_rng(0)

@@ -18,10 +18,10 @@ from playwright.sync_api import sync_playwright
 
 import swat_tf
 from swat_tf import report
+from swat_tf.core.threat import Threat
 from swat_tf.data import Data
 from swat_tf.report import advice, plots
 from swat_tf.results import Certification, Curve, Distortion, Evaluation, Gallery, ResultWarning
-from swat_tf.threat import Threat
 
 HOSTILE = ("<script>document.title='x'</script>", '"><img src=x> {{ 7*7 }}', r"$\frac{$ 猫", "_" + "w" * 200)
 ROWS = np.arange(40)

@@ -6,7 +6,7 @@ import pytest
 import scipy.stats
 
 from swat_tf import results
-from swat_tf.threat import Threat
+from swat_tf.core.threat import Threat
 from tests.support import holds_all_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -21,7 +21,7 @@ import swat_tf
 from swat_tf import classifiers
 from swat_tf.attacks import PGD
 from swat_tf.classifiers import QueryBudgetExceeded, ServingError
-from swat_tf.formats import proto_tensors
+from swat_tf.classifiers.served import proto_tensors
 from swat_tf.serving import grpc_api
 from swat_tf.serving.server import Server
 from tests.classifiers import forms
@@ -313,7 +313,7 @@ def test_tls(versions, tmp_path, protocol):
 
 
 def test_a_missing_extra_names_its_install_command(server, monkeypatch):
-    monkeypatch.delitem(sys.modules, "swat_tf.classifiers.grpc_connection", raising=False)
+    monkeypatch.delitem(sys.modules, "swat_tf.classifiers.served.grpc", raising=False)
     monkeypatch.setitem(sys.modules, "tensorflow_serving.apis", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[serve\]"'):
         classifiers.load(server.grpc_address)

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf import classifiers
-from swat_tf.formats.metadata import Metadata
-from swat_tf.threat import Threat
+from swat_tf.core.threat import Threat
+from swat_tf.storage.exports import Metadata
 from tests.support import linear_model, linear_problem, two_replicas, without_gradient
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=20)

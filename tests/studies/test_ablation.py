@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from studies import ablation, variants
 from swat_tf.attacks import Task
-from swat_tf.ball import Ball
+from swat_tf.core.ball import Ball
 from swat_tf.methods import SWAT, Shard
 
 

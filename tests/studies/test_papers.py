@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import swat_tf
 from studies import budgets, command, distance_times, sat_poster, swat_attacks, swat_paper
 from swat_tf.evaluation import suites
-from swat_tf.formats import fingerprint
+from swat_tf.storage import fingerprint
 
 
 def test_the_commands_write_their_pages_share_a_model_and_resume(tmp_path, monkeypatch):

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import swat_tf
+from swat_tf.core.threat import Threat
 from swat_tf.results import ResultWarning, SearchResult
 from swat_tf.results.measurement import Measurement
-from swat_tf.results.search import Trial
-from swat_tf.threat import Threat
-from swat_tf.tuning import oracles
+from swat_tf.results.trials import Trial
+from swat_tf.tuning import tuner
 from tests.tuning.problem import build
 
 
@@ -25,7 +25,7 @@ def ranked(monkeypatch, *trials, floor=None):
             predicts_one_class=code == "one-class",
             warnings=[ResultWarning(code, "")] if code else [],
         )
-        monkeypatch.setattr("swat_tf.measuring.measure", lambda *_, found=found: found)
+        monkeypatch.setattr("swat_tf.experiments.measuring.measure", lambda *_, found=found: found)
         records.append(
             Trial(number=number, hyperparameters={}, epochs=1, seconds=0, **judge(None, None)._asdict())
         )
@@ -56,7 +56,7 @@ def test_the_floor_ties_and_the_pareto_front(monkeypatch):
 
 
 def make_oracle(algorithm, folder, max_trials):
-    oracle = oracles.make(algorithm, keras_tuner.Objective("score", "max"), max_trials, 9, 1, seed=0)
+    oracle = tuner.make_oracle(algorithm, keras_tuner.Objective("score", "max"), max_trials, 9, 1, seed=0)
     oracle.path = folder / "oracle.json"
     space = keras_tuner.HyperParameters()
     space.Float("x", 0, 1, default=0.1)

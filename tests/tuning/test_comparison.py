@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import swat_tf
-from swat_tf.comparison import _labelled
-from swat_tf.formats.fingerprint import of_config
-from swat_tf.long_runs import describe_failure
+from swat_tf.experiments.comparing import _labelled
+from swat_tf.experiments.experiment import describe_failure
 from swat_tf.methods import SWAT, Method, Mixed
 from swat_tf.results import Comparison
 from swat_tf.results.measurement import Measurement
+from swat_tf.storage.fingerprint import of_config
 from tests.support import distance_to_boundary
 from tests.tuning.problem import EPSILON, EpochLog, X, Y, compare, search, snapshot
 
@@ -151,7 +151,7 @@ def test_an_edited_attack_is_run_again_on_the_trained_model(tmp_path, monkeypatc
 
     def robust_if_measured(value):
         found = Measurement(clean_accuracy=1.0, fgsm_accuracy=value, robust_accuracy=value)
-        monkeypatch.setattr("swat_tf.measuring.measure", lambda *_: found)
+        monkeypatch.setattr("swat_tf.experiments.measuring.measure", lambda *_: found)
         result = compare(tmp_path, methods=["natural"], attacks=[Mine()], curve=False)
         return result.table.loc["natural", "robust_accuracy"]
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.tuning.problem import EpochLog, compare, exact_accuracy, measure_exactly, search, snapshot, start
 
-CLOSED_FORM = "from swat_tf import measuring\nmeasuring.measure = measure_exactly\n"
+CLOSED_FORM = "from swat_tf.experiments import measuring\nmeasuring.measure = measure_exactly\n"
 WORK = {
     "search": lambda folder: search(folder, max_trials=3),
     "comparison": lambda folder: compare(folder, methods=["mixed"], seeds=3, curve=False),
@@ -108,7 +108,7 @@ assert search(Path(sys.argv[1], "search"), max_trials=4, progress=meet).best_pat
         monkeypatch.setenv(name, value)
     # The chief looks for the end only every 20 seconds.
     monkeypatch.setattr(oracle_chief, "time", types.SimpleNamespace(sleep=lambda _: time.sleep(0.5)))
-    monkeypatch.setattr("swat_tf.measuring.measure", measure_exactly)
+    monkeypatch.setattr("swat_tf.experiments.measuring.measure", measure_exactly)
     chief = Future()
 
     def lead():

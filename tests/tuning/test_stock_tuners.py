@@ -48,7 +48,7 @@ def test_suspect_trials_neither_stop_the_search_nor_win(tmp_path, monkeypatch):
         return Measurement(clean_accuracy=0.9, fgsm_accuracy=0.9, robust_accuracy=accuracy, warnings=found)
 
     outcomes = iter([*[measured(0.9, "zero-gradients")] * 3, measured(0.2)])
-    monkeypatch.setattr("swat_tf.measuring.measure", lambda *_: next(outcomes))
+    monkeypatch.setattr("swat_tf.experiments.measuring.measure", lambda *_: next(outcomes))
     hypermodel = swat_tf.tuning.SWATHyperModel(build, epsilon=EPSILON, method="natural")
     objective = keras_tuner.Objective("val_robust_accuracy", "max")
     tuner = keras_tuner.RandomSearch(hypermodel, objective, max_trials=4, seed=1, directory=tmp_path)

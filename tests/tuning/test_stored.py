@@ -10,11 +10,11 @@ import keras_tuner
 import pytest
 
 import swat_tf
-from swat_tf.formats import documents, resume
 from swat_tf.results import Comparison, SearchResult
 from swat_tf.results.comparison import Run
 from swat_tf.results.measurement import write_csv
-from swat_tf.tuning import oracles
+from swat_tf.storage import documents, workspace
+from swat_tf.tuning import tuner
 from swat_tf.tuning.folder import SearchFolder
 from tests.support import holds_all_of
 
@@ -28,8 +28,10 @@ def test_a_search_folder_of_format_1_opens():
     stored = json.loads((SEARCH / "search.json").read_text())
     assert (result.best_trial.number, result.best_score) == (stored["best_trial"], stored["best_score"])
     assert folder.trials() == result.records and folder.has_finished(2) and not folder.has_finished(3)
-    assert documents.read(SEARCH / resume.MANIFEST, "search")["identity"]["epsilon"] == result.threat.epsilon
-    oracle = oracles.make("bayesian", keras_tuner.Objective("score", "max"), 3, 2, 3, seed=0)
+    assert (
+        documents.read(SEARCH / workspace.MANIFEST, "search")["identity"]["epsilon"] == result.threat.epsilon
+    )
+    oracle = tuner.make_oracle("bayesian", keras_tuner.Objective("score", "max"), 3, 2, 3, seed=0)
     oracle.path = folder.oracle
     oracle.reload()
     assert [trial.score for trial in oracle.trials.values()] == list(result.trials["score"])
@@ -41,7 +43,7 @@ def test_a_comparison_folder_of_format_1_opens():
     runs = [
         Run.from_dict(documents.read(path, "comparison run")) for path in sorted(COMPARISON.rglob("run.json"))
     ]
-    assert runs == result.records and documents.read(COMPARISON / resume.MANIFEST, "comparison")
+    assert runs == result.records and documents.read(COMPARISON / workspace.MANIFEST, "comparison")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from swat_tf.data import idx
 from swat_tf.data.loading import SAMPLE
+from swat_tf.data.readers import idx
 
 PER_CLASS = {"train": 800, "test": 100}
 CLASSES = [

@@ -1,0 +1,221 @@
+"""A model behind TensorFlow Serving, as an operation that attacks can trace and differentiate."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.classifiers import base
+from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
+from swat_tf.classifiers.logits import pick_name
+from swat_tf.classifiers.served.connection import Address, Connection, Settings
+from swat_tf.storage import documents, exports, fingerprint
+from swat_tf.storage.exports import Metadata
+
+SETTINGS = (
+    "headers",
+    "query_budget",
+    "request_size",
+    *(field.name for field in dataclasses.fields(Settings)),
+)
+
+# Below gRPC's usual limit of 4 MB a message.
+_REQUEST_BYTES = 3_000_000
+
+
+class ServedClassifier(Classifier):
+    """Connects, and pins the version that the server answers with now.
+
+    Args:
+        address: `http://host:8501/v1/models/name` or `grpc://host:8500/name`; `https` and `grpcs` use TLS.
+            It may end in `/versions/N` or `/labels/L`.
+        headers: Sent with every request.
+        query_budget: The most examples to send in all, counting retries and requests for gradients.
+        request_size: The most examples in one request. By default, about 3 MB of them.
+        **settings: `timeout`, `retries`, `ca_file`, `cert_file` and `key_file`: see `Settings`.
+    """
+
+    version: int
+    queries: int
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        signature: str | None = None,
+        version: int | None = None,
+        output: str | int | None = None,
+        probabilities: bool | None = None,
+        headers: Mapping[str, str] | None = None,
+        query_budget: int | None = None,
+        request_size: int | None = None,
+        **settings: Any,
+    ) -> None:
+        if any(count is not None and count < 1 for count in (query_budget, request_size)):
+            raise ValueError("`query_budget` and `request_size` must be at least 1.")
+        self.address = Address.parse(address, headers)
+        self.queries, self.query_budget, self._request_size = 0, query_budget, request_size
+        self._counting = threading.Lock()
+        self._error: Exception | None = None
+        self._sender, self._open_blocks = [self], 0
+        self._connection = _connect(self.address, Settings(**settings))
+        wanted = self.address.version if version is None else version
+        self.version, offered = self._connection.retrying(lambda: self._connection.describe(wanted))
+        self._document = self._read_document() if exports.METADATA_SIGNATURE in offered else None
+
+        self._signature = base.pick_signature(offered, signature, ours=self._document is not None)
+        inputs, outputs = offered[self._signature].inputs, offered[self._signature].outputs
+        base.check_input(list(inputs), [info.dtype for info in inputs.values()])
+        self._input, self._output = next(iter(inputs)), pick_name(sorted(outputs), output)
+        self._input_type = tf.as_dtype(inputs[self._input].dtype)
+        self.takes_float64 = self._input_type == tf.float64
+        self._output_type = tf.as_dtype(outputs[self._output].dtype)
+        self._row_shape: tuple[int, ...] | None = None
+        self._fixed_size, shape = base.batch_and_example(tf.TensorShape(inputs[self._input].tensor_shape))
+        exact = self._document is not None and self._signature == exports.LOGITS_SIGNATURE
+        self.has_gradients = exact and exports.GRADIENTS_SIGNATURE in offered
+        if self._document:
+            self.padding = self._document.get("padding")
+            self.precision = self._document.get("precision", self.precision)
+        metadata = Metadata.from_dict(self._document) if self._document else None
+        super().__init__(metadata, shape, False if exact else probabilities)
+
+    def outputs(self, x: tf.Tensor) -> tf.Tensor:
+        if self._row_shape is None:  # The first probe, which is eager, shows the shape of every later reply.
+            scores = self._ask_for_scores(base.to_input_type(x, self._input_type).numpy())
+            self._row_shape = scores.shape[1:]
+            return tf.constant(scores)
+        shape = [x.shape[0], *self._row_shape]
+
+        @tf.custom_gradient
+        def remote(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            def backward(weights: tf.Tensor) -> tf.Tensor:
+                return self._in_graph(ServedClassifier._ask_for_gradients, [x, weights], x.shape)
+
+            sent = base.to_input_type(x, self._input_type)
+            return self._in_graph(ServedClassifier._ask_for_scores, [sent], shape), backward
+
+        return remote(x)
+
+    def fingerprint(self) -> str:
+        # The host is left out: the same model may come back on another port.
+        contents = self._document["fingerprint"] if self._document else super().fingerprint()
+        return fingerprint.of_arrays(
+            [self.address.name, self.version, self._signature, self._output, contents]
+        )
+
+    def take_over(self, earlier: ServedClassifier) -> None:
+        """Makes graphs traced on an earlier client of the same model send their requests through this one."""
+        self._sender = earlier._sender
+        self._sender[0] = self
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        self._open_blocks += 1
+        try:
+            with super().errors():
+                yield
+        except tf.errors.OpError:
+            error, self._error = self._error, None
+            if error is None:
+                raise
+            raise error from None
+        finally:
+            self._open_blocks -= 1
+            if not self._open_blocks:
+                self._connection.hang_up()
+
+    def _in_graph(self, ask: Callable[..., np.ndarray], tensors: list[tf.Tensor], shape: Any) -> tf.Tensor:
+        sender = self._sender
+
+        def noting_errors(*arrays: np.ndarray) -> np.ndarray:
+            try:
+                return ask(sender[0], *arrays)
+            except Exception as error:
+                sender[0]._error = error
+                raise
+
+        if tf.executing_eagerly():
+            return tf.constant(ask(self, *(tensor.numpy() for tensor in tensors)))
+        # Stateful, so that requests go one at a time and in order.
+        result = tf.numpy_function(noting_errors, tensors, tf.float32, stateful=True)
+        return tf.ensure_shape(result, shape)
+
+    def _ask_for_scores(self, x: np.ndarray) -> np.ndarray:
+        dtype = np.dtype(self._output_type.as_numpy_dtype)
+        scores = self._ask(self._signature, {self._input: x}, self._output, dtype, self._row_shape)
+        return scores.astype("float32", copy=False) if self._output_type.is_floating else scores
+
+    def _ask_for_gradients(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        inputs = {exports.INPUTS: x, exports.LOGIT_WEIGHTS: weights}
+        return self._ask(exports.GRADIENTS_SIGNATURE, inputs, exports.GRADIENTS, x.dtype, x.shape[1:])
+
+    def _ask(
+        self,
+        signature: str,
+        inputs: dict[str, np.ndarray],
+        output: str,
+        dtype: np.dtype,
+        row_shape: tuple[int, ...] | None,
+    ) -> np.ndarray:
+        """One row of `output` for each example, in as many requests as that takes."""
+        examples = next(iter(inputs.values()))
+        if len(examples) == 0:
+            return np.zeros((0, *(row_shape or ())), dtype)
+        fitting = max(1, _REQUEST_BYTES // (4 * math.prod(examples.shape[1:])))
+        size = self._fixed_size or self._request_size or fitting
+
+        def attempt(rows: slice | np.ndarray) -> np.ndarray:
+            part = {name: array[rows] for name, array in inputs.items()}
+            count = len(next(iter(part.values())))
+            self._count(count)
+            reply = self._connection.predict(self.version, signature, part, output, dtype)
+            expected = (count, *(reply.shape[1:] if row_shape is None else row_shape))
+            if reply.shape != expected:
+                raise ValueError(f"It has shape {reply.shape}, where {expected} was due.")
+            return reply
+
+        replies = []
+        for start in range(0, len(examples), size):
+            padded = (
+                np.minimum(np.arange(start, start + size), len(examples) - 1) if self._fixed_size else None
+            )
+            rows = slice(start, start + size) if padded is None else padded
+            replies.append(self._connection.retrying(functools.partial(attempt, rows)))
+        return (replies[0] if len(replies) == 1 else np.concatenate(replies))[: len(examples)]
+
+    def _count(self, examples: int) -> None:
+        with self._counting:
+            if self.query_budget is not None and self.queries + examples > self.query_budget:
+                raise QueryBudgetExceeded(
+                    f"The budget of {self.query_budget:,} queries is spent: {self.queries:,} examples have "
+                    f"been sent to {self.address}. Raise `query_budget`, or attack fewer examples."
+                )
+            self.queries += examples
+
+    def _read_document(self) -> dict[str, Any]:
+        def attempt() -> bytes:
+            inputs = {exports.UNUSED: np.array([b""], object)}
+            reply = self._connection.predict(
+                self.version, exports.METADATA_SIGNATURE, inputs, exports.METADATA, np.dtype(object)
+            )
+            return reply.item()
+
+        return documents.loads(self._connection.retrying(attempt), exports.KIND)
+
+
+def _connect(address: Address, settings: Settings) -> Connection:
+    settings.check(address)
+    if address.is_rest:
+        from swat_tf.classifiers.served.rest import RestConnection
+
+        return RestConnection(address, settings)
+    from swat_tf.classifiers.served.grpc import GrpcConnection
+
+    return GrpcConnection(address, settings)

@@ -1,0 +1,92 @@
+"""Traces each piece of work on a model once, for any batch size and any epsilon."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.classifiers import Classifier
+from swat_tf.classifiers.graphs import traced
+from swat_tf.classifiers.served.client import ServedClassifier
+
+NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
+_MOST_GRAPHS = 32
+_STRIDES = 2 ** np.arange(2, 16, dtype="int32")
+
+
+class Graphs:
+    """A prepared classifier, and the graphs traced on it so far."""
+
+    def __init__(self, classifier: Classifier, example_shape: tuple[int, ...]) -> None:
+        self.classifier = classifier
+        self._example_shape = example_shape
+        self._traced: dict[Hashable, Any] = {}
+
+    def run(self, key: Hashable, function: Callable[..., Any], batch: tuple[Any, ...], *shared: Any) -> Any:
+        """Calls `function(*batch, *shared)` as a graph, and returns arrays. One key, one function."""
+        specs = [tf.TensorSpec([None, *values.shape[1:]], values.dtype) for values in batch]
+        specs += [tf.TensorSpec(values.shape, values.dtype) for values in shared]
+        key = (key, *specs)
+        graph = self._traced.pop(key, None) or traced(function, *specs)
+        self._traced[key] = graph
+        if len(self._traced) > _MOST_GRAPHS:
+            del self._traced[next(iter(self._traced))]
+        with self.classifier.errors():
+            return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
+
+    def forward(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
+        """The model's logits, inside a graph. For `ramps`, see `Classifier.logits`.
+
+        oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go. So a
+        local model's batch is padded to one of four sizes between each power of two and the next.
+        """
+        if isinstance(self.classifier, ServedClassifier):
+            return self.classifier.logits(x)
+        count = tf.shape(x)[0]
+        stride = tf.reduce_max(tf.where(count > 4 * _STRIDES, _STRIDES, 4))
+        padding = tf.gather(tf.stop_gradient(x), tf.zeros([-count % stride], tf.int32))
+        return self.classifier.logits(tf.concat([x, padding], axis=0), ramps)[:count]
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        """Asks the model. What is not a number is an error, never an answer."""
+        logits = self.run("logits", self.forward, (x,))
+        if not np.isfinite(logits).all():
+            raise ValueError(f"{NOT_FINITE} Set `bounds` to leave out inputs that it can't take.")
+        return logits
+
+    def answers(self) -> np.ndarray:
+        """The logits on a few fixed inputs. They show a change that no list of weights does."""
+        probes = np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32")
+        return self.run("logits", self.forward, (probes,))
+
+
+_latest: list[tuple[Any, Graphs]] = []
+_latest_served = threading.local()
+
+
+def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...], options: Any) -> Graphs:
+    """Reuses the last call's graphs if the model is the same and unchanged, as in a loop over epsilons."""
+    fresh = Graphs(classifier, example_shape)
+    if isinstance(classifier, ServedClassifier):
+        return _served_graphs(fresh, classifier, options) if isinstance(model, str) else fresh
+    name = os.fspath(model) if isinstance(model, str | os.PathLike) else id(model)
+    identity = (name, repr(options), example_shape, classifier.version, classifier.fingerprint())
+    for known, graphs in _latest:
+        if known == identity and np.array_equal(graphs.answers(), fresh.answers()):
+            return graphs
+    _latest[:] = [(identity, fresh)]
+    return fresh
+
+
+def _served_graphs(fresh: Graphs, classifier: ServedClassifier, options: Any) -> Graphs:
+    """The last call's graphs serve a new client, which has its own connection, count and budget."""
+    identity = (fresh._example_shape, options.get("probabilities"), classifier.fingerprint())
+    known, earlier, graphs = getattr(_latest_served, "entry", (None, classifier, {}))
+    if known == identity:
+        classifier.take_over(earlier)
+        fresh._traced = graphs
+    _latest_served.entry = identity, classifier, fresh._traced
+    return fresh

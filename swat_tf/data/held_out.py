@@ -1,0 +1,102 @@
+"""Which examples training left out of a source that has no test part, by a rule that the export records.
+
+An example's side depends on its own inputs alone. So rows may be added, dropped, relabelled or reordered, and
+no training example is ever scored.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from swat_tf import data
+from swat_tf.core.threat import Threat
+from swat_tf.data import stream
+from swat_tf.results import ResultWarning
+from swat_tf.storage import fingerprint
+from swat_tf.storage.exports import Metadata
+
+type Rule = dict[str, Any]
+
+FRACTION = 0.2
+_IF_NEW = "If the model has seen none of these examples, say so with `unseen`."
+
+
+def rule_for(examples: data.Split) -> Rule:
+    """By content, unless there are so few different examples that a side would lack classes."""
+    x, y = examples
+    held, classes = is_held_out(x, FRACTION), len(np.unique(y))
+    if len(np.unique(y[~held])) < classes or len(np.unique(y[held])) < min(classes, 2):
+        return by_position(examples)
+    return {"rule": "sha256", "fraction": FRACTION, "example_shape": list(x.shape[1:])}
+
+
+def by_position(examples: data.Split) -> Rule:
+    """A stratified sample. This rule holds only for exactly these examples, in this order."""
+    return {"fraction": FRACTION, "of": fingerprint.of_arrays(examples)}
+
+
+def divide(examples: data.Split, rule: Rule) -> tuple[data.Split, data.Split]:
+    """The examples to train on, and those to test on."""
+    if "rule" not in rule:
+        return data.hold_out(examples, rule["fraction"])
+    x, y = examples
+    held = is_held_out(x, rule["fraction"])
+    return (x[~held], y[~held]), (x[held], y[held])
+
+
+def is_held_out(x: np.ndarray, fraction: float) -> np.ndarray:
+    def digest(row: np.ndarray) -> bytes:
+        # To eight bits, so that the last digits that a file was saved or an image scaled with don't count.
+        mantissas, exponents = np.frexp(row.astype("float32"))
+        # The odd offset keeps round numbers off the edge between two values. Adding zero removes -0.
+        coarse = np.ldexp(np.floor(mantissas * 256 + 0.4321), exponents) + 0.0
+        return hashlib.sha256(coarse.astype("<f4").tobytes()).digest()
+
+    return np.array([int.from_bytes(digest(row)[:8]) < fraction * 2**64 for row in x], bool)
+
+
+class Selection(NamedTuple):
+    """The examples to score, and what a result must say of them."""
+
+    chunks: Iterator[stream.Chunk]
+    notes: Sequence[str] = ()
+    warnings: Sequence[ResultWarning] = ()
+
+
+def select(
+    chunks: Iterator[stream.Chunk], source: stream.Source, record: Metadata, threat: Threat
+) -> Selection:
+    """Leaves out every example that the model may have been trained on, or warns that it can't."""
+    rule = record.details.get("held_out")
+    if not rule:
+        return Selection(chunks)
+    note = "The model was trained on part of a source, so only the examples on its held-out side were used."
+    if "rule" in rule:
+        # Images are scaled to the bounds as they are read.
+        rescaled = len(source.example_shape) == 3 and threat.bounds != record.threat_at(0.0).bounds
+        if rule["example_shape"] == list(source.example_shape) and not rescaled:
+            return Selection(_held_out(chunks, rule["fraction"]), [f"{note} {_IF_NEW}"])
+        cause = "The examples have another shape or range than in training"
+    else:
+        cause = "This export knows its held-out examples only in exactly the data that it was trained on"
+        if source.in_memory:
+            (whole,) = chunks
+            chunks = iter([whole])
+            if rule == by_position((whole.x, whole.labels)):
+                _, (x, labels) = divide((whole.x, whole.labels), rule)
+                return Selection(iter([stream.Chunk(x, labels, np.arange(len(x)))]), [note])
+    message = f"{cause}, so these may include training examples, which would flatter it. {_IF_NEW}"
+    return Selection(chunks, warnings=[ResultWarning("training-examples", message)])
+
+
+def _held_out(chunks: Iterator[stream.Chunk], fraction: float) -> Iterator[stream.Chunk]:
+    count = 0
+    for chunk in chunks:
+        kept = chunk.rows(is_held_out(chunk.x, fraction))
+        count += len(kept.x)
+        if len(kept.x):
+            yield kept
+    if not count:
+        raise ValueError(f"The model may have been trained on every one of these examples. {_IF_NEW}")

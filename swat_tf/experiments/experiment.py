@@ -1,0 +1,203 @@
+"""What searches and comparisons hold fixed while they train many models: a network, a recipe and a threat."""
+
+import contextlib
+import hashlib
+import re
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+import numpy as np
+import tensorflow as tf
+
+from swat_tf import presets
+from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.core.checks import positive_number, whole_number
+from swat_tf.core.configurable import parameters_of
+from swat_tf.core.threat import Axis, Bounds, Threat
+from swat_tf.data import Split, stream
+from swat_tf.data.examples import as_labels
+from swat_tf.methods import Method
+from swat_tf.results import display
+from swat_tf.results.curve import sorted_epsilons
+from swat_tf.storage import fingerprint, workspace
+from swat_tf.training import AdversarialModel, replicas
+
+
+class Experiment:
+    """Builds and feeds models that differ only in what is under study.
+
+    Args:
+        build_classifier: Returns a new Keras classifier. It takes nothing, or Keras Tuner's `hp`.
+        epsilon: The budget that models are attacked with. Defaults to the preset's.
+        preset: A `Preset` or its name, for the method, optimizer, augmentation and length. Ours by default.
+        method, epochs, batch_size, learning_rate: Replace the preset's.
+        norm, bounds, class_names: As for `AdversarialModel`.
+        strategy: A distribution strategy on this machine. Defaults to the one in scope.
+    """
+
+    def __init__(
+        self,
+        build_classifier: Callable[..., keras.Model],
+        epsilon: Any = None,
+        *,
+        preset: str | presets.Preset | None = None,
+        method: str | Method | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        norm: str = "linf",
+        bounds: Bounds = (0.0, 1.0),
+        class_names: Sequence[str] | None = None,
+        strategy: tf.distribute.Strategy | None = None,
+    ) -> None:
+        if isinstance(build_classifier, keras.Layer) or not callable(build_classifier):
+            raise ValueError("`build_classifier` must be a function that returns a new model at each call.")
+        if epsilon is None and preset is None:
+            raise ValueError("Give `epsilon`, or a `preset` that has one.")
+        preset = presets.get(preset) if isinstance(preset, str) else preset
+        self.threat = Threat(preset.epsilon if preset and epsilon is None else epsilon, norm, bounds)
+        if not np.any(self.threat.epsilon):
+            raise ValueError("`epsilon` must be above zero: there is no robustness to measure at zero.")
+        self.axis = Axis(self.threat)
+        self.preset = (preset or presets.Preset(name="default", data=None, epsilon=0.0)).replace(
+            epsilon=self.threat.epsilon,
+            method=method,
+            epochs=None if epochs is None else whole_number("epochs", epochs),
+            batch_size=None if batch_size is None else whole_number("batch_size", batch_size),
+            learning_rate=None if learning_rate is None else positive_number("learning_rate", learning_rate),
+        )
+        self.class_names = None if class_names is None else tuple(map(str, class_names))
+        self.strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
+        if self.strategy and replicas.are_several(self.strategy):
+            raise ValueError(
+                "Each model is trained on one machine here, so MultiWorkerMirroredStrategy and TF_CONFIG "
+                "don't apply. To spread a search over machines, run a chief and workers."
+            )
+        self._build_classifier = build_classifier
+        # Keras Tuner resets the policy before each trial.
+        self._dtype_policy = keras.config.dtype_policy()
+
+    def grid(self, epsilons: Sequence[float] | None, multiples: Sequence[float]) -> list[float]:
+        """A curve's budgets from zero: those given, else these multiples of the budget."""
+        if epsilons is None:
+            epsilons = self.axis.multiples(multiples)
+        grid = sorted({0.0, *sorted_epsilons(epsilons)})
+        self.axis.threat_at(grid[-1])
+        return grid
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self.strategy.scope() if self.strategy else contextlib.nullcontext()
+
+    def classifier(self, seed: int, hp: Any = None) -> keras.Model:
+        """A new network. One seed gives every run the same initial weights."""
+        keras.utils.set_random_seed(seed)
+        keras.config.set_dtype_policy(self._dtype_policy)
+        if not _takes_hp(self._build_classifier):
+            return self._build_classifier()
+        import keras_tuner
+
+        return self._build_classifier(keras_tuner.HyperParameters() if hp is None else hp)
+
+    def wrap(self, classifier: keras.Model, preset: presets.Preset, seed: int) -> AdversarialModel:
+        return AdversarialModel(
+            classifier,
+            self.threat.epsilon,
+            training_epsilon=preset.epsilon,
+            norm=self.threat.norm,
+            bounds=self.threat.bounds,
+            method=preset.build_method(),
+            seed=seed,
+            class_names=self.class_names,
+        )
+
+    def read(self, *parts: tuple[Any, Any]) -> tuple[list[Split], dict[str, Any]]:
+        """Checks each `(x, y)` against the network. Returns them as arrays, and the identity of it all."""
+        with self.scope():
+            models: list[AdversarialModel] = []
+            splits: list[Split] = []
+            for seed in range(2):
+                models.append(self.wrap(self.classifier(seed), self.preset.replace(method="natural"), seed))
+                if not splits:
+                    splits = [self._arrays(models[0], *part) for part in parts]
+                models[-1].build((None, *splits[0][0].shape[1:]))
+        first, second = (model.classifier for model in models)
+        if {id(weight) for weight in first.trainable_weights} & {id(w) for w in second.trainable_weights}:
+            raise ValueError(
+                "`build_classifier` returned the same weights twice, so each run would go on from the last. "
+                "Make, or load, the model inside the function."
+            )
+        # What two seeds agree on is pretrained, and so is part of the network.
+        pairs = zip(first.get_weights(), second.get_weights(), strict=False)
+        pretrained = fingerprint.of_arrays(a for a, b in pairs if np.array_equal(a, b))
+        recipe = {
+            name: getattr(self.preset, name) for name in ("epochs", "batch_size", "augment", "optimizer")
+        }
+        return splits, {
+            "data": [fingerprint.of_arrays(split) for split in splits],
+            "network": [fingerprint.of_config(first), pretrained],
+            "class_names": self.class_names,
+            **self.threat.to_dict(),
+            **recipe,
+        }
+
+    def _arrays(self, model: AdversarialModel, x: Any, y: Any) -> Split:
+        self.threat.check_columns(x)
+        source = stream.Source(x, y, declared_input_shape(model.classifier), None)
+        model.build((None, *source.example_shape))
+        if source.example_shape != model.example_shape:
+            raise ValueError(
+                f"The examples differ in shape: {model.example_shape} and {source.example_shape}."
+            )
+        chunks = list(source.read(lambda y, n: as_labels(y, n, model.network.num_classes, self.class_names)))
+        inputs, labels, _ = chunks[0] if len(chunks) == 1 else stream.Chunk.join(chunks)
+        self.threat.check_inputs(inputs)
+        if source.in_memory:
+            return inputs, labels
+        # A dataset may shuffle itself, and must still be the same data when the work resumes.
+        order = np.lexsort((labels, np.array([hashlib.sha256(row.tobytes()).hexdigest() for row in inputs])))
+        return inputs[order], labels[order]
+
+
+def _takes_hp(function: Callable[..., Any]) -> bool:
+    return any(
+        p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) and (p.default is p.empty or p.name == "hp")
+        for p in parameters_of(function)
+    )
+
+
+def as_pair(name: str, data: Any) -> tuple[Any, Any]:
+    if isinstance(data, stream.Dataset):
+        return data, None
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise ValueError(f"`{name}` must be a pair `(x, y)`, or a tf.data.Dataset of pairs.")
+    return data[0], data[1]
+
+
+@contextlib.contextmanager
+def claimed(
+    folder: Path, kind: str, identity: dict[str, Any], writes: Sequence[str], user: str, **defaults: Any
+) -> Iterator[dict[str, Any]]:
+    """`resume.open_folder`, but refuses to overwrite others' files, or to let `user` in twice at once."""
+    workspace.refuse_other_work(folder, [name for name in writes if (folder / name).exists()])
+    chosen = workspace.open_folder(folder, kind, identity, defaults)
+    try:
+        lock = filelock.FileLock(folder / f".{user}.lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise ValueError(f"Another process is running the {kind} in {folder}. Wait for it to end.") from None
+    with lock:
+        yield chosen
+
+
+def describe_failure(error: Exception) -> str:
+    """One line with no absolute paths, since it goes into results and reports."""
+    message = re.sub(r"\x1b\[\d+m|(?<![\w.)<])(?:[A-Z]:)?(?:[/\\][\w.@+-]+)+[/\\]", "", str(error))
+    return textwrap.shorten(f"{type(error).__name__}: {message}", 400, placeholder="...")
+
+
+def announce(line: object) -> None:
+    print(*display.to_text([str(line)]).splitlines(), file=sys.stderr, flush=True)

@@ -1,1 +1,0 @@
-"""What is stored on disk: versioned documents, fingerprints, atomic writes and resume folders."""

@@ -1,0 +1,1 @@
+"""What is stored on disk: atomic writes, versioned documents, fingerprints, exports and workspaces."""

@@ -1,0 +1,79 @@
+"""The layout of an export: numbered SavedModels, their signatures, and what they record."""
+
+import dataclasses
+import enum
+from pathlib import Path
+from typing import Any
+
+from swat_tf.core.threat import Threat
+from swat_tf.storage import documents
+
+KIND = "export"
+# TensorFlow keeps `assets.extra` for files that neither it nor TensorFlow Serving needs.
+METADATA_FILE = Path("assets.extra", "swat_tf.json")
+
+DEFAULT_SIGNATURE = "serving_default"
+LOGITS_SIGNATURE = "logits"
+GRADIENTS_SIGNATURE = "gradients"
+METADATA_SIGNATURE = "swat_tf_metadata"
+
+INPUTS = "inputs"
+OUTPUTS = "outputs"
+LOGITS = "logits"
+LOGIT_WEIGHTS = "logit_weights"
+GRADIENTS = "gradients"
+UNUSED = "unused"
+METADATA = "metadata"
+
+
+def is_saved_model(path: Path) -> bool:
+    return (path / "saved_model.pb").is_file()
+
+
+def version_of(path: Path) -> int | None:
+    return int(path.name) if path.name.isascii() and path.name.isdigit() else None
+
+
+def versions(folder: Path) -> dict[int, Path]:
+    """The SavedModels in a parent folder, by version."""
+    numbered = ((version_of(path), path) for path in folder.iterdir())
+    return {version: path for version, path in numbered if version is not None and is_saved_model(path)}
+
+
+class Default(enum.Enum):
+    """Marks an argument left to the model's record, where `None` already means something."""
+
+    RECORDED = "recorded"
+
+
+RECORDED = Default.RECORDED
+
+
+@dataclasses.dataclass(frozen=True)
+class Metadata:
+    """The training threat, the class order and free-form details such as the method. All are optional."""
+
+    threat: Threat | None = None
+    class_names: tuple[str, ...] | None = None
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def threat_at(self, epsilon: Any, norm: str | None = None, bounds: Any = RECORDED) -> Threat:
+        """The threat to test under: what the user says, else what is recorded, else L-infinity in (0, 1)."""
+        recorded = self.threat or Threat(0.0)
+        return Threat(epsilon, norm or recorded.norm, recorded.bounds if bounds is RECORDED else bounds)
+
+    def to_dict(self) -> dict[str, Any]:
+        threat = self.threat and self.threat.to_dict()
+        return {"threat": threat, "class_names": self.class_names, "details": self.details}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Metadata:
+        threat, names = stored["threat"], stored["class_names"]
+        return cls(threat and Threat(**threat), names and tuple(names), stored["details"])
+
+
+def check_details(details: dict[str, Any] | None) -> None:
+    try:
+        documents.dumps(details)
+    except TypeError as error:
+        raise ValueError(f"`details` must be fit for JSON: {error}") from None
