@@ -39,7 +39,7 @@ def distortion(bench):
             report(bench, f"{attack.name}, {count} images", name, run()[1])
 
 
-def patience(bench):
+def giving_up(bench):
     """What each attack, run alone, loses by giving up on hopeless runs."""
     for test, threat in bench.subject.threats.items():
         for give_up in (False, True):
@@ -79,4 +79,4 @@ def memory(bench):
 
 
 if __name__ == "__main__":
-    evaluation_bench.main(__doc__, HEADER, (memory, suites, distortion, patience, masking), ["pgd", "swat"])
+    evaluation_bench.main(__doc__, HEADER, (memory, suites, distortion, giving_up, masking), ["pgd", "swat"])

@@ -10,9 +10,9 @@ import typer
 from studies import pages
 from studies.ablation_runs import Figures, Runs
 from studies.variants import TERMS, WIDENINGS, Variant
-from swat_tf.experiments.experiment import claimed
 from swat_tf.results.display import Block, Table
 from swat_tf.storage import fingerprint
+from swat_tf.storage.workspace import Workspace
 from swat_tf_cli import setup, shell
 
 
@@ -64,13 +64,13 @@ def main(
     seeds: Annotated[int, typer.Option(min=1)] = 3,
     widening_seeds: Annotated[int, typer.Option(min=1)] = 1,
 ) -> None:
-    job = setup.prepare(data=data, epsilon=epsilon)
+    job = setup.prepare(setup.Request(data=data, epsilon=epsilon))
     runs = Runs(job.data, job.preset.epsilon, l2_epsilon, epochs, output / "runs")
     identity = {
         "data": [fingerprint.of_arrays(part) for part in (runs.validation, runs.test)],
         "settings": [runs.epsilon, l2_epsilon, epochs],
     }
-    with claimed(output, "ablation", identity, ["runs"], "ablation"):
+    with Workspace(output).claimed("ablation", identity, ["runs", "ablation.md"]):
         blocks = [*terms(runs, range(seeds)), *widenings(runs, range(widening_seeds))]
     print(pages.write(output / "ablation.md", blocks).read_text(encoding="utf-8"))
 

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 
-from swat_tf.presets import Preset
+from swat_tf.presets import Preset, WarmCosineAdam
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,9 @@ class Budget:
         if not self.small:
             return preset
         ours = Preset(name="default", data=None, epsilon=preset.epsilon)
-        return preset.replace(network=ours.network, optimizer=ours.optimizer, baseline_pgd=ours.baseline_pgd)
+        return preset.replace(
+            network=ours.network, optimizer=WarmCosineAdam(0.003), baseline_pgd=ours.baseline_pgd
+        )
 
 
 FULL = Budget()

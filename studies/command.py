@@ -43,7 +43,9 @@ def application(run: Callable[[Study], Path]) -> typer.Typer:
             train_examples=train_examples or limits.train_examples,
             test_examples=test_examples or limits.test_examples,
         )
-        job = setup.prepare(data=data, preset=preset, epsilon=epsilon, train_examples=limits.train_examples)
+        job = setup.prepare(
+            setup.Request(data=data, preset=preset, epsilon=epsilon, train_examples=limits.train_examples)
+        )
         if not isinstance(job.preset.epsilon, float):
             raise ValueError("--epsilon must be one number: the papers have no budget for each feature.")
         job = copy.replace(job, preset=limits.applied_to(job.preset).replace(network=network))

@@ -13,11 +13,11 @@ from studies.budgets import Budget
 from studies.subject import Subject
 from swat_tf.data import Split, subsample
 from swat_tf.experiments.comparing import RUNS
+from swat_tf.experiments.setup import Setup
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.comparison import Run
 from swat_tf.storage import fingerprint
-from swat_tf_cli.setup import Setup
 
 
 class Entry(NamedTuple):

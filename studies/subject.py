@@ -19,8 +19,9 @@ from swat_tf.evaluation.runner import is_correct
 from swat_tf.results import Certification, Curve, Distortion
 from swat_tf.results.base import Result
 from swat_tf.results.measurement import Measurement
-from swat_tf.session import Journal, default_batch_size
+from swat_tf.session import default_batch_size
 from swat_tf.storage import fingerprint
+from swat_tf.storage.workspace import Workspace
 
 
 @dataclasses.dataclass
@@ -70,7 +71,7 @@ class Subject:
             batches = np.array_split(x, -(-len(x) // default_batch_size(self.input_shape)))
             return (np.concatenate([self._model.logits(tf.constant(batch)) for batch in batches]),)
 
-        return Journal(self.place / "measured").recall(_question(test, attack, epsilon), compute)[0]
+        return Workspace(self.place / "measured").recall(_question(test, attack, epsilon), compute)[0]
 
     def _kept[AnyResult: Result](
         self, kind: type[AnyResult], measure: Callable[..., AnyResult], test: Split, options: dict[str, Any]
@@ -78,10 +79,12 @@ class Subject:
         scratch = self.place / "measured" / fingerprint.of_arrays(_question(test, kind.kind, options))
         path = scratch.with_suffix(".json")
         if not path.exists():
-            measure(self._model, *test, keep_examples=False, directory=scratch, **options).save(path)
+            measure(self._model, *test, keep_examples=False, directory=scratch, **options).save(
+                path, labels=True
+            )
             shutil.rmtree(scratch)
         return kind.load(path)
 
 
 def _question(test: Split, *settings: Any) -> list[Any]:
-    return [orjson.dumps(settings, default=Attack.describe).decode(), *test]
+    return [fingerprint.of_attacks(), orjson.dumps(settings, default=Attack.describe).decode(), *test]

@@ -16,7 +16,7 @@ from swat_tf.attacks import FGSM
 from swat_tf.report import plots
 from swat_tf.report.embedding import map_logits
 from swat_tf.results.display import Block, Table
-from swat_tf.session import Journal
+from swat_tf.storage.workspace import Workspace
 
 _MOST_DRAWN = 48
 _VIEWS = ("Clean", "FGSM", "PGD", "C&W")
@@ -59,7 +59,7 @@ def measure(study: Study, subject: Subject) -> Logits:
     test = study.sample(study.budget.embedded_examples)
     attacks = None, FGSM(), swat_attacks.paper_pgd(study).build(), swat_attacks.fixed_cw(1.0)
     views = np.stack([subject.logits(test, attack, study.preset.epsilon) for attack in attacks])
-    (places,) = Journal(subject.place / "measured").recall(["t-SNE", views], lambda: (_embedded(views),))
+    (places,) = Workspace(subject.place / "measured").recall(["t-SNE", views], lambda: (_embedded(views),))
     return Logits(batches(study, subject), views, places)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from swat_tf_cli import gate, measuring, options, subject
+from swat_tf_cli import measuring, options, shell
 
 
 @measuring.taking_request
@@ -17,32 +17,30 @@ def certify(
     fail_under: Annotated[
         str | None,
         typer.Option(
-            help=f"Exit with status {gate.FAILED_STATUS} if certified accuracy at --radius is under this "
+            help=f"Exit with status {shell.FAILED_STATUS} if certified accuracy at --radius is under this "
             "(0.7 or 70%)."
         ),
     ] = None,
     radius: Annotated[str | None, typer.Option(help="The L2 radius that --fail-under judges.")] = None,
-    allow_warning: gate.AllowWarning = None,
+    allow_warning: options.AllowWarning = None,
 ) -> None:
     """Certify an L2 radius for each example, for the model's majority vote under Gaussian noise."""
     if (fail_under is None) != (radius is None):
         raise ValueError("--fail-under and --radius go together: the gate judges the accuracy at one radius.")
-    least = None if fail_under is None else gate.threshold(fail_under)
+    least = options.threshold(fail_under)
     noise, judged = _number(sigma, "--sigma"), _number(radius or "0", "--radius")
     measuring.check_outputs(request)
 
-    import numpy as np
-
     import swat_tf
-    from swat_tf.evaluation.smoothing import radius_in_sigmas
+    from swat_tf.results.certification import ceiling
 
-    if judged > (ceiling := noise * radius_in_sigmas(np.array([draws]), draws, alpha)[0]):
+    if 0 < alpha < 1 and judged > (largest := ceiling(noise, draws, alpha)):
         raise ValueError(
-            f"With these draws and this sigma, no radius can pass {ceiling:.4g}, so --radius {judged:g} "
+            f"With these draws and this sigma, no radius can pass {largest:.4g}, so --radius {judged:g} "
             "could never be reached. Raise --draws or --sigma."
         )
-    opened = subject.read_data(request, subject.open_model(request))
-    result = opened.measure(
+    subject = measuring.Subject(request, measuring.open_model(request))
+    result = subject.measure(
         swat_tf.certify,
         "certification",
         sigma=noise,
@@ -51,7 +49,7 @@ def certify(
         alpha=alpha,
     )
     verdict = None if least is None else result.gate(least, judged, allow_warning or ())
-    measuring.finish(request, opened, result, verdict)
+    measuring.finish(subject, result, verdict)
 
 
 def _number(text: str, option: str) -> float:

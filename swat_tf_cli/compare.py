@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from swat_tf_cli import experiments, options, setup, shell
+from swat_tf_cli import options, setup, shell
 
 
 @setup.taking_request
@@ -29,14 +29,13 @@ def compare(
     from swat_tf.experiments.comparing import REPORT_FILE
 
     names = swat_tf.methods.NAMES if methods == "all" else [name.strip() for name in methods.split(",")]
-    job = setup.prepare(**vars(request), folder=output)
-    reports = experiments.can_report()
-    assert job.data.train
+    job = setup.prepare(request, folder=output)
+    reports = setup.can_report()
     with shell.progress_bar() as progress:
         result = swat_tf.compare(
             job.build_classifier,
-            *job.data.train,
-            test_data=job.data.test,
+            *job.train,
+            test_data=job.data.evaluation,
             methods=names,
             seeds=seeds,
             seed=seed,
@@ -47,16 +46,14 @@ def compare(
             export_models=export_models,
             strategy=strategy,
             progress=progress,
-            **experiments.library_arguments(job, request, epsilons),
+            **setup.library_arguments(job, request, epsilons),
         )
     if json:
         shell.print_json(result.to_dict())
     else:
         shell.results.print(result)
     if reports:
-        path = swat_tf.report.write_comparison(
-            output / REPORT_FILE, result, facts=experiments.facts(job, request)
-        )
+        path = swat_tf.report.write_comparison(output / REPORT_FILE, result, facts=setup.facts(job, request))
         shell.say("Report", "bold", path)
     if result.failures:
         raise RuntimeError(

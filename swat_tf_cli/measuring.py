@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from swat_tf_cli import gate, options, sharing, shell
+from swat_tf_cli import options, shell
 
 if TYPE_CHECKING:
+    from swat_tf.classifiers import Classifier
     from swat_tf.results import Gate, Result
-    from swat_tf_cli.subject import Subject
 
 
 def _panel(title: str) -> Callable[..., Any]:
@@ -57,6 +57,9 @@ class Request:
 
     json: options.Json = False
     output: Annotated[Path | None, _writing(help="Save the result as JSON.")] = None
+    labels: Annotated[
+        bool, _writing("--labels", help="Keep each example's label and predictions in the JSON.")
+    ] = False
     report: Annotated[Path | None, _writing(help="Write a self-contained HTML report.")] = None
 
     class_names: Annotated[
@@ -81,9 +84,13 @@ class Request:
     ca_file: Annotated[Path | None, _served(help="The certificate to trust, in PEM.")] = None
     cert_file: Annotated[Path | None, _served(help="The client's own certificate, in PEM.")] = None
     key_file: Annotated[Path | None, _served(help="The client certificate's private key.")] = None
+    allow_unencrypted: Annotated[
+        bool,
+        _served("--allow-unencrypted", help="Send headers or a password to another machine without TLS."),
+    ] = False
 
 
-taking_request = sharing.taking(Request, 2, _OTHER_FLAGS)
+taking_request = options.taking(Request, 2, _OTHER_FLAGS)
 
 
 def check_outputs(request: Request) -> None:
@@ -115,8 +122,87 @@ def _check_writable(folder: Path, option: str) -> None:
         raise ValueError(f"{option} can't be written in {existing}: {error.strerror}.") from None
 
 
+def open_model(request: Request) -> Classifier:
+    from swat_tf import classifiers
+
+    same_name = "signature probabilities query_budget request_size timeout retries ca_file cert_file key_file"
+    loading: Any = {name: getattr(request, name) for name in same_name.split()}
+    return classifiers.load(
+        request.model,
+        output=request.model_output,
+        version=request.model_version,
+        headers=_headers(request.header) if request.header else None,
+        allow_unencrypted=request.allow_unencrypted or None,
+        **loading,
+    )
+
+
+def _headers(given: list[str]) -> dict[str, str]:
+    lines = []
+    for text in given:
+        lines += Path(text[1:]).read_text("utf-8-sig").splitlines() if text.startswith("@") else [text]
+    pairs = [line.partition(":") for line in lines if line.strip()]
+    if not all(colon for _, colon, _ in pairs):
+        # The text is not repeated: it may be a secret.
+        raise ValueError("--header takes 'Name: value', or @FILE with one such header a line.")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+class Subject:
+    """A model, opened once so that every measurement sees one version, and the data to try it on."""
+
+    def __init__(self, request: Request, classifier: Classifier) -> None:
+        from swat_tf.experiments.setup import for_testing
+        from swat_tf.storage.workspace import Workspace
+
+        self.request, self.classifier = request, classifier
+        self.workspace = Workspace(request.directory) if request.directory else None
+        self.data, self.notes = for_testing(
+            classifier,
+            request.data,
+            bounds=options.bounds(request.bounds),
+            class_names=options.class_names(request.class_names),
+            image_shape=options.image_shape(request.image_shape),
+            label_column=request.label_column,
+            ignore_columns=request.ignore_columns,
+            unseen=request.unseen,
+        )
+
+    @property
+    def model_name(self) -> str:
+        """With no host and no parent folders."""
+        if address := getattr(self.classifier, "address", None):
+            return address.name
+        path = Path(self.request.model).expanduser().resolve()
+        path = path.parent if path.name == "saved_model.pb" else path
+        return path.parent.name if path.name.isdecimal() else path.name
+
+    @property
+    def data_name(self) -> str:
+        return Path(self.request.data).name or Path(self.request.data).resolve().name
+
+    def measure(self, function: Any, part: str, **arguments: Any) -> Any:
+        """Calls `evaluate` or one of its kin, with a progress bar. It resumes in the subfolder `part`."""
+        request = self.request
+        # The library can't see these settings in a model that is already open.
+        reading = {None: "", True: "-of-probabilities", False: "-of-logits"}[request.probabilities]
+        with shell.progress_bar() as progress:
+            return function(
+                self.classifier,
+                *self.data.evaluation,
+                bounds=options.bounds(request.bounds),
+                class_names=self.data.class_names,
+                max_examples=request.max_examples,
+                batch_size=request.batch_size,
+                seed=request.seed,
+                unseen=request.unseen or self.data.test is not None,
+                directory=self.workspace and self.workspace.part(part + reading),
+                progress=lambda done, total, label: progress(done, total, f"{part}: {label}"),
+                **arguments,
+            )
+
+
 def finish(
-    request: Request,
     subject: Subject,
     result: Result,
     verdict: Gate | None,
@@ -127,9 +213,11 @@ def finish(
     """Prints, then saves, then exits as the gate says. So a failed write doesn't lose the figures."""
     from swat_tf.storage import atomic, documents
 
-    further = further or {}
+    request, further = subject.request, further or {}
     result.notes += subject.notes
-    document = result.to_dict() | {name: other.to_dict() for name, other in further.items()}
+    document = result.to_dict(labels=request.labels) | {
+        name: other.to_dict(labels=request.labels) for name, other in further.items()
+    }
     if verdict is not None:
         document["gate"] = dataclasses.asdict(verdict)
     if request.json:
@@ -154,5 +242,4 @@ def finish(
             gate=(verdict.passed, verdict.reason) if verdict is not None else None,
         )
         shell.say("Report", "bold", request.report)
-    if verdict is not None:
-        gate.announce(verdict)
+    shell.announce(verdict)

@@ -1,12 +1,16 @@
-"""Options that several commands take."""
+"""The options that several commands take, and how their text becomes values."""
 
 import csv
-import math
+import functools
+import inspect
 import re
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import typer
+
+type Command = Callable[..., None]
 
 DATA_HELP = (
     "A data set's name (fashion-mnist, fashion-mnist-sample, cifar10...), a folder of images by class or of "
@@ -38,6 +42,9 @@ Suite = Annotated[
 ]
 Gradients = Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random draw.")]
+AllowWarning = Annotated[
+    list[str] | None, typer.Option(help="The code of a warning that --fail-under should let pass.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -48,14 +55,18 @@ def numbers(text: str, option: str) -> list[float]:
         raise ValueError(f"{option} takes numbers such as 0.1 or 8/255. Received: {text!r}.") from None
 
 
-def epsilon(text: str) -> float | list[float]:
+def epsilon(text: str | None) -> float | list[float] | None:
+    if text is None:
+        return None
     values = numbers(text, "--epsilon")
     return values[0] if len(values) == 1 else values
 
 
-def bounds(text: str | None, default: Any) -> Any:
+def bounds(text: str | None) -> Any:
     if text is None:
-        return default
+        from swat_tf.storage.exports import RECORDED
+
+        return RECORDED
     if text.lower() == "none":
         return None
     if ":" not in text:
@@ -78,11 +89,51 @@ def image_shape(text: str | None) -> tuple[int, ...] | None:
     return tuple(map(int, re.split("[x,]", text)))
 
 
-def class_names(text: str | None, default: Any) -> Any:
-    return default if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
+def class_names(text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
 
 
-def pixel_range(*choices: Any) -> tuple[float, float]:
-    """What 8-bit images are scaled to: the first of these bounds that is one finite range, else (0, 1)."""
-    finite = (c for c in choices if c and all(isinstance(end, float) and math.isfinite(end) for end in c))
-    return next(finite, (0.0, 1.0))
+def threshold(text: str | None) -> float | None:
+    """A fraction. A bare 1 or 70 is refused, since it may be meant as a percentage or not."""
+    if text is None:
+        return None
+    is_percentage = text.strip().endswith("%")
+    try:
+        value = Fraction(text.strip().removesuffix("%")) / (100 if is_percentage else 1)
+    except ValueError, ZeroDivisionError:
+        value = Fraction(-1)
+    if not (0 <= value < 1 or (value == 1 and is_percentage)):
+        raise ValueError(
+            f"--fail-under takes a fraction below 1, such as 0.7, or a percentage with its sign, such as 70% "
+            f"or 100%. Received: {text!r}."
+        )
+    return float(value)
+
+
+def taking(shared: type, leading: int, other_flags: Mapping[str, str]) -> Callable[[Command], Command]:
+    """Shows Typer the fields of `shared` in place of a command's first parameter.
+
+    The first `leading` of them come before the command's own options, and the others after. The library's
+    errors name its arguments: each becomes the option of the same name, or that in `other_flags`.
+    """
+    fields = inspect.signature(shared).parameters
+    common = list(fields.values())
+
+    def decorate(command: Command) -> Command:
+        _, *own = inspect.signature(command).parameters.values()
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*common[:leading], *own, *common[leading:])]
+        flags = {p.name: "--" + p.name.replace("_", "-") for p in parameters} | dict(other_flags)
+
+        @functools.wraps(command)
+        def run(**values: Any) -> None:
+            try:
+                command(shared(**{name: values.pop(name) for name in fields}), **values)
+            except ValueError as error:
+                message = re.sub(r"`([\w=]+?)=?`", lambda name: flags.get(name[1], name[0]), str(error))
+                raise ValueError(message) from error
+
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate

@@ -1,7 +1,6 @@
 """`swat-tf serve`: a local stand-in for TensorFlow Serving."""
 
 import contextlib
-import ipaddress
 import signal
 import sys
 import time
@@ -25,6 +24,7 @@ def serve(
     json: options.Json = False,
 ) -> None:
     """Serve an export with TensorFlow Serving's REST and gRPC APIs, until interrupted."""
+    from swat_tf.classifiers.served.connection import is_loopback
     from swat_tf.serving.server import Server
 
     server = Server(
@@ -40,7 +40,7 @@ def serve(
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with server, contextlib.suppress(KeyboardInterrupt):
-        if not _is_loopback(host):
+        if not is_loopback(host):
             shell.say(
                 "Warning", "yellow", f"There is no login: anyone who can reach {host} can query the model."
             )
@@ -51,10 +51,3 @@ def serve(
         sys.stdout.flush()
         while True:
             time.sleep(1)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

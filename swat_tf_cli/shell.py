@@ -16,6 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 ERROR_STATUS = 1
+FAILED_STATUS = 3
 INTERRUPTED_STATUS = 130
 
 # Results go to standard output and all else to standard error, so that `--json` can be piped.
@@ -69,6 +70,15 @@ def progress_bar() -> Iterator[Callable[[float, float | None, str], None]]:
     with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
         task = bar.add_task("Starting", total=None)
         yield lambda done, total, label: bar.update(task, completed=done, total=total, description=label)
+
+
+def announce(gate: Any) -> None:
+    """Says how a gate went, if there was one, and exits if it failed."""
+    if gate is not None and not gate.passed:
+        say("Failed", "bold red", gate.reason)
+        raise typer.Exit(FAILED_STATUS)
+    if gate is not None:
+        say("Passed", "bold green", gate.reason)
 
 
 def print_json(value: Any) -> None:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import hashlib
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from swat_tf_cli import gate, options, setup, shell
+from swat_tf_cli import options, setup, shell
 
 
 @setup.taking_request
@@ -27,74 +26,47 @@ def train(
         str | None,
         typer.Option(help="Publish the export only if it passes this gate, as in `evaluate`: 0.7 or 70%."),
     ] = None,
-    allow_warning: gate.AllowWarning = None,
+    allow_warning: options.AllowWarning = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
     """Train a robust classifier, attack its export, and publish it. If interrupted, run it again to go on."""
-    least = None if fail_under is None else gate.threshold(fail_under)
-    strategy = setup.strategy()
+    least, strategy = options.threshold(fail_under), setup.strategy()
 
-    import keras
+    from swat_tf.experiments import release
+    from swat_tf.storage.workspace import Workspace
 
-    import swat_tf
-    from swat_tf.core.configurable import constructor_arguments
-    from swat_tf.serving.exporting import publish
-    from swat_tf.storage import exports
-    from swat_tf.training import replicas
-
-    checkpoints = output / _folder_name(request, method, weight, seed)
-    job = setup.prepare(**vars(request), method=method, folder=checkpoints)
-    recipe = job.preset
+    workspace = Workspace(output / _folder_name(request, method, weight, seed))
+    job = setup.prepare(request, method=method, weight=weight, folder=workspace)
     if least is not None:
-        gate.check_norm(request.norm, job.norm)
-    if weight is not None:
-        if "weight" not in constructor_arguments(recipe.build_method(), swat_tf.methods.Method):
-            raise ValueError(f"The method {recipe.method} has no --weight.")
-        recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
-    if exports.is_saved_model(output):
-        raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
-
-    keras.utils.set_random_seed(seed)
-    with strategy.scope():
-        model = recipe.build_model(job.data, job.build_classifier(), seed=seed, norm=job.norm)
-    assert job.data.train and job.data.test
+        release.check_stated_norm(request.norm, job.norm)
     with shell.progress_bar() as progress:
-        reporter = _reporter(progress, recipe.epochs, -(-len(job.data.train[1]) // recipe.batch_size))
-        history = recipe.fit(model, *job.data.train, verbose=0, callbacks=[reporter], directory=checkpoints)
-        if not replicas.is_chief(strategy):
-            return
-        # A server that watches `output` must not find the model before it has been attacked.
-        waiting = checkpoints / ("export-with-gradients" if gradients else "export") / "1"
-        if not waiting.exists():
-            swat_tf.export(model, waiting.parent, gradients=gradients, details=job.details)
-        result = swat_tf.evaluate(
-            waiting,
-            *job.data.test,
-            epsilon=recipe.epsilon,
+        done = release.train_and_publish(
+            job,
+            output,
+            workspace,
+            strategy,
+            seed=seed,
+            gradients=gradients,
+            fail_under=least,
+            allow_warnings=allow_warning or (),
+            callbacks=[_reporter(progress)],
             attacks=attacks,
             max_examples=max_examples,
-            keep_examples=False,
-            seed=seed,
             progress=progress,
-            unseen=True,
         )
-    verdict = None if least is None else result.gate(least, allow_warning or ())
-    if verdict is None or verdict.passed:
-        path = publish(waiting, output)
-        result.version = exports.version_of(path)
-        shutil.rmtree(checkpoints)
-        shell.messages.print(f"Exported to {path}")
-    else:
-        path, result.version = waiting, None
-        shell.messages.print(f"Not published. The model is kept in {path}")
+    if done is None:
+        return
+    is_published = done.gate is None or done.gate.passed
+    shell.messages.print(
+        f"{'Exported to' if is_published else 'Not published. The model is kept in'} {done.path}"
+    )
     if json:
-        judged = {} if verdict is None else {"gate": dataclasses.asdict(verdict)}
-        shell.print_json({"path": str(path), **result.to_dict(), **judged, "history": history.history})
+        judged = {} if done.gate is None else {"gate": dataclasses.asdict(done.gate)}
+        shell.print_json({"path": str(done.path), **done.result.to_dict(), **judged, "history": done.history})
     else:
-        shell.results.print(result)
-    if verdict is not None:
-        gate.announce(verdict)
+        shell.results.print(done.result)
+    shell.announce(done.gate)
 
 
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
@@ -106,21 +78,22 @@ def _folder_name(request: setup.Request, method: str | None, weight: float | Non
     return f".training-{hashlib.sha256(repr(settings).encode() + model).hexdigest()[:12]}"
 
 
-def _reporter(progress: Callable[[float, float | None, str], None], epochs: int, steps: int) -> Any:
+def _reporter(progress: Callable[[float, float | None, str], None]) -> Any:
     import keras
 
     class Reporter(keras.callbacks.Callback):
         async_safe = True
 
         def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-            self.done = epoch * steps
+            self._epoch = epoch
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            progress(self.done + batch + 1, epochs * steps, "Training")
+            steps = self.params["steps"]
+            progress(self._epoch * steps + batch + 1, self.params["epochs"] * steps, "Training")
 
         def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
             guard = f", attack steps {logs['attack_steps']:.0f}" if "attack_steps" in logs else ""
             figures = f"loss {logs['loss']:.3f}, clean accuracy {logs['accuracy']:.1%}{guard}"
-            shell.messages.print(f"Epoch {epoch + 1}/{epochs}: {figures}")
+            shell.messages.print(f"Epoch {epoch + 1}/{self.params['epochs']}: {figures}")
 
     return Reporter()

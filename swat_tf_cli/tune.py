@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from swat_tf_cli import experiments, options, setup, shell
+from swat_tf_cli import options, setup, shell
 
 if TYPE_CHECKING:
     from swat_tf.results import Evaluation
@@ -16,10 +16,7 @@ if TYPE_CHECKING:
 def tune(
     request: setup.Request,
     output: Annotated[Path, typer.Option(help="The folder for the trials, the export and the report.")],
-    max_trials: Annotated[
-        int | None,
-        typer.Option("--max-trials", "--trials", min=1, help="12, or all of Hyperband's brackets."),
-    ] = None,
+    max_trials: Annotated[int | None, typer.Option(min=1, help="12, or all of Hyperband's brackets.")] = None,
     algorithm: Annotated[Literal["bayesian", "hyperband", "random"], typer.Option()] = "bayesian",
     objective: Annotated[Literal["robust-accuracy", "auac"], typer.Option()] = "robust-accuracy",
     min_clean_accuracy: Annotated[
@@ -56,14 +53,13 @@ def tune(
     import swat_tf
     from swat_tf.tuning.folder import REPORT_FILE
 
-    job = setup.prepare(**vars(request), method=method, folder=output)
-    reports, no_winner = experiments.can_report(), None
-    assert job.data.train and job.data.test
+    job = setup.prepare(request, method=method, folder=output)
+    reports, no_winner = setup.can_report(), None
     with shell.progress_bar() as progress:
         try:
             search = swat_tf.tune(
                 job.build_classifier,
-                *job.data.train,
+                *job.train,
                 max_trials=max_trials,
                 directory=output,
                 algorithm=algorithm,
@@ -76,19 +72,19 @@ def tune(
                 gradients=gradients,
                 strategy=strategy,
                 progress=progress,
-                **experiments.library_arguments(job, request, epsilons),
+                **setup.library_arguments(job, request, epsilons),
             )
         except swat_tf.tuning.NoWinner as error:
             search, no_winner = error.search, error
         if search.best_path is None and no_winner is None:  # A worker: the rest is the chief's.
             return
-        tests = _on_test_set(search, job.data.test, max_examples=max_examples, progress=progress)
+        tests = search.test(*job.data.evaluation, max_examples=max_examples, progress=progress)
 
     _print(search, tests, json)
     if save_held_out:
-        _save_held_out(save_held_out, search)
+        search.save_validation_data(save_held_out)
     if reports:
-        facts = experiments.facts(job, request)
+        facts = setup.facts(job, request)
         shell.say(
             "Report",
             "bold",
@@ -110,21 +106,6 @@ def _fraction(text: str) -> float:
     if others:
         raise ValueError(f"--min-clean-accuracy takes one number, such as 0.85 or 85%. Received: {text!r}.")
     return value / 100 if text.endswith("%") else value
-
-
-def _on_test_set(search: Search, test: Any, **settings: Any) -> dict[str, Evaluation]:
-    import swat_tf
-
-    models: dict[str, Any] = {"winner": search.best_path} if search.best_path else {}
-    if models and search.best_trial is not search.records[0] and search.records[0].measurement:
-        models["default"] = search.model(0)
-    settings |= {
-        "epsilon": search.threat.epsilon,
-        "attacks": search.attacks,
-        "keep_examples": False,
-        "unseen": True,
-    }
-    return {name: swat_tf.evaluate(model, *test, **settings) for name, model in models.items()}
 
 
 def _print(search: Search, tests: dict[str, Evaluation], json: bool) -> None:
@@ -160,14 +141,3 @@ def _print(search: Search, tests: dict[str, Evaluation], json: bool) -> None:
             f"Warning for the {name}, {warning}" for name, r in tests.items() for warning in r.warnings
         ]
     shell.results.print(display.to_rich(blocks))
-
-
-def _save_held_out(path: Path, search: Search) -> None:
-    import numpy as np
-
-    from swat_tf.storage import atomic
-
-    x, y = search.validation_data
-    names = search.hypermodel.experiment.class_names
-    with atomic.replacing(path) as scratch:
-        np.savez_compressed(scratch, x_test=x, y_test=np.array(names)[y] if names else y)

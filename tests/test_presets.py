@@ -65,9 +65,9 @@ def rates(optimizer, steps):
 
 def test_schedules():
     adam = presets.get("fashion-mnist").build_optimizer(examples=12_700)
-    assert rates(adam, [0, 100, 550, 1000]) == pytest.approx([3e-3 / 101, 3e-3, 1.5e-3, 0], abs=1e-9)
+    assert rates(adam, [0, 100, 550, 1000]) == pytest.approx([6e-3 / 101, 6e-3, 3e-3, 0], abs=1e-9)
     assert rates(presets.WarmCosineAdam().build(steps=1), [0]) == pytest.approx([3e-3])
-    adamw = presets.WarmCosineAdamW().build(steps=1000)
+    adamw = presets.WarmCosineAdamW(6e-3).build(steps=1000)
     assert (rates(adamw, [0, 550]), adamw.weight_decay) == (rates(adam, [0, 550]), 0.05)
     sgd = presets.get("sat-cifar10-resnet-20").build_optimizer(examples=1280)
     assert rates(sgd, [199, 200, 399, 400]) == pytest.approx([0.1, 0.01, 0.01, 0.001])

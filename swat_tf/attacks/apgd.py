@@ -12,6 +12,8 @@ from swat_tf.core.ball import per_example
 from swat_tf.core.checks import whole_number
 from swat_tf.core.task import Task
 
+_LEAST_PROGRESS = {3: 0.15, 5: 0.25, 10: 0.3, 25: 0.4, 45: 0.55, 60: 0.7}
+
 
 @keras.saving.register_keras_serializable(package="swat_tf")
 class APGD(Attack):
@@ -89,7 +91,7 @@ class APGD(Attack):
         weight = tf.where(number > 0, 0.75, 1.0)
         moved = start + weight * (stepped - start) + (1 - weight) * (start - state["previous_x"])
         # The margin toward a distant class often stays still on any robust model.
-        behind = loops.is_behind(new["progress"], number, loops.APGD, even_if_still=bool(self.targets))
+        behind = loops.is_behind(new["progress"], number, _LEAST_PROGRESS, even_if_still=bool(self.targets))
         hopeless = behind if self.give_up else None
         return Visit(x, logits, hopeless=hopeless), {**new, "x": ball.project(moved), "previous_x": start}
 

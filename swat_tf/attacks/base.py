@@ -1,17 +1,21 @@
 """The base classes of attacks."""
 
 import copy
+import functools
 import numbers
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.classifiers import LoadOptions
 from swat_tf.core.ball import Ball, feature_axes
 from swat_tf.core.configurable import Configurable
 from swat_tf.core.task import Task
-from swat_tf.session import open_job
+from swat_tf.session import Options, Progress, Session
 from swat_tf.storage import fingerprint
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
 
@@ -47,7 +51,14 @@ class Attack(Configurable):
         epsilon: Any,
         norm: str | None = None,
         bounds: Any = RECORDED,
-        **options: Any,
+        batch_size: int | None = None,
+        max_examples: int | None = None,
+        seed: int | None = 0,
+        class_names: Sequence[str] | None = None,
+        directory: Location | None = None,
+        progress: Progress | None = None,
+        unseen: bool = True,
+        **loading: Unpack[LoadOptions],
     ) -> np.ndarray:
         """Attacks every example, aiming at the highest loss rather than the first mistake.
 
@@ -58,17 +69,20 @@ class Attack(Configurable):
             epsilon: The budget, in the units of the input.
             norm: `"linf"` or `"l2"`. Defaults to what the model records, else `"linf"`.
             bounds: The range of valid inputs. Defaults to what the model records, else (0, 1).
-            **options: `seed`, `batch_size`, `max_examples` and the like, as for `swat_tf.evaluate`.
+            batch_size, max_examples, seed, class_names, directory, progress, **loading: As for `evaluate`.
+            unseen: Has no effect: nothing is measured, so training examples are attacked too.
 
         Returns:
             One float32 input for each example, within the budget and the bounds.
         """
-        settings = {"attack": self.describe()}
-        options |= {"unseen": True}  # Nothing is measured, so training examples may be attacked too.
-        with open_job("generation", model, x, y, epsilon, norm, bounds, settings, **options) as job:
-            return np.concatenate(
-                [job.attack(self, chunk.x, chunk.labels, stop_early=False).x for chunk in job.chunks()]
+        options = Options(
+            norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, True, loading
+        )
+        with Session("generation", model, x, y, epsilon, {"attack": self.describe()}, options) as session:
+            attack = functools.partial(
+                session.attack, self, threat=session.threat, keep_inputs=True, stop_early=False
             )
+            return np.concatenate([attack(chunk).x for chunk in session.chunks()])
 
     def describe(self) -> str:
         """The attack's class and settings, the same in every process."""

@@ -12,6 +12,7 @@ from swat_tf.core.checks import whole_number
 from swat_tf.core.task import Task
 
 _OVERSHOOT, _PULL_BACK, _MOST_BIAS = 1.05, 0.9, 0.1
+_LEAST_PROGRESS = {5: 0.25, 10: 0.4, 20: 0.55, 40: 0.75}
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -65,7 +66,7 @@ class FAB(Attack):
         # Progress is epsilon over the distance to the boundary: the least seen, or the plane's estimate.
         progress = tf.maximum(state["progress"], tf.where(wrong, tf.math.reciprocal_no_nan(distance), 0.0))
         hope = tf.maximum(progress, tf.math.reciprocal_no_nan(tf.maximum(distance, far)))
-        hopeless = loops.is_behind(hope, number, loops.FAB) if self.give_up else None
+        hopeless = loops.is_behind(hope, number, _LEAST_PROGRESS) if self.give_up else None
         visit = Visit(x, logits, counts=distance <= 1.0, hopeless=hopeless)
         x = choose(wrong, ball.center + _PULL_BACK * move, x)
         return visit, {**state, "x": x, "progress": hope}

@@ -17,6 +17,7 @@ from swat_tf.core.task import Task
 # In epsilons. An L2 budget spread over many features barely moves any, so it must start further out.
 _FIRST_RADIUS = {"linf": 2.0, "l2": 8.0}
 _SHRINKING_SHARE = 0.6
+_LEAST_PROGRESS = {4: 0.45, 12: 0.6}
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -59,7 +60,7 @@ class ShrinkingPGD(Attack):
         step_size = 0.05 + 0.95 * (1 + tf.cos(math.pi * step / self.steps)) / 2
         logits, moved = advance(wider, state["x"], step_size, objectives.toward(state["target"]))
         progress = loops.progress(state, logits, task.labels, targeted=True)
-        hopeless = loops.is_behind(progress, number, loops.SHRINKING) if self.give_up else None
+        hopeless = loops.is_behind(progress, number, _LEAST_PROGRESS) if self.give_up else None
         visit = Visit(state["x"], logits, counts=self._shrinking_left(step) == 0, hopeless=hopeless)
         return visit, {**state, "x": moved, "progress": progress}
 

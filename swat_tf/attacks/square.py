@@ -17,6 +17,7 @@ from swat_tf.core.task import Task
 
 _FIRST_AREA = 0.8
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+_LEAST_PROGRESS = {300: 0.2, 1000: 0.4, 2000: 0.6, 3500: 0.75}
 
 
 def as_image(example_shape: Any) -> tuple[int, int, int]:
@@ -67,7 +68,7 @@ class Square(Attack):
             # Accepting a tie lets the search drift across a plateau.
             keep = value >= state["value"]
             progress = loops.progress(state, logits, task.labels)
-            behind = loops.is_behind(progress, number, loops.SQUARE)
+            behind = loops.is_behind(progress, number, _LEAST_PROGRESS)
             changes = {"x": choose(keep, x, state["x"]), "value": tf.maximum(value, state["value"])}
             visit = Visit(x, logits, hopeless=behind if self.give_up else None)
             return visit, {**state, **changes, "progress": progress}

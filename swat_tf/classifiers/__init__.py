@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import keras
 import tensorflow as tf
@@ -14,31 +14,56 @@ from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.classifiers.served import client
 from swat_tf.classifiers.served.connection import ServingError
 from swat_tf.storage import exports
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import Metadata
 
-__all__ = ["Classifier", "QueryBudgetExceeded", "ServingError", "load"]
+__all__ = ["Classifier", "LoadOptions", "QueryBudgetExceeded", "ServingError", "load"]
 
 _ANY_MODEL = ("output", "probabilities")
 _SAVED_MODEL = (*_ANY_MODEL, "signature", "version")
 
 
-def load(model: Any, **options: Any) -> Classifier:
+class LoadOptions(TypedDict, total=False):
+    """How to open a model. None means the default.
+
+    Attributes:
+        output: Picks one of several outputs, by name or position.
+        probabilities: Whether the scores are probabilities, which is otherwise found by trying the model.
+        signature, version: For a SavedModel or a served model.
+
+    The others are for a served model: see `ServedClassifier`.
+    """
+
+    output: str | int | None
+    probabilities: bool | None
+    signature: str | None
+    version: int | None
+    headers: Mapping[str, str] | None
+    query_budget: int | None
+    request_size: int | None
+    timeout: float | None
+    retries: int | None
+    ca_file: Location | None
+    cert_file: Location | None
+    key_file: Location | None
+    allow_unencrypted: bool | None
+
+
+def load(model: Any, **given: Unpack[LoadOptions]) -> Classifier:
     """Opens anything that can be attacked.
 
     Args:
         model: A Keras model, an `AdversarialModel`, a `.keras` file, a SavedModel (loaded, its folder, or a
             folder of versions), a TensorFlow callable, or the address of a served model.
-        **options: `output` picks one of several outputs. `probabilities` says whether the scores are
-            probabilities, which is otherwise found by trying the model. A SavedModel or an address also
-            takes `signature` and `version`, and an address takes the settings of `ServedClassifier`.
-            None means the default.
+        **given: See `LoadOptions`.
     """
-    options = {name: value for name, value in options.items() if value is not None}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if unknown := sorted(options.keys() - LoadOptions.__optional_keys__):
+        raise ValueError(f"`{unknown[0]}` doesn't apply here: this call has no such argument.")
     if isinstance(model, Classifier):
         _only(options, (), "a model that is already open")
         return model
     if isinstance(model, str) and "://" in model:
-        _only(options, (*_SAVED_MODEL, *client.SETTINGS), "a served model")
         return client.ServedClassifier(model, **options)
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()

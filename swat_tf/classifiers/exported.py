@@ -12,6 +12,7 @@ from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
 from swat_tf.storage import documents, exports, fingerprint
 from swat_tf.storage.exports import Metadata
+from swat_tf.tf_compat import rewriting
 
 
 class ExportedClassifier(LocalClassifier):
@@ -50,7 +51,7 @@ class ExportedClassifier(LocalClassifier):
         if self._dtype == tf.uint8:
             # Rounding would swallow small steps, and the model would look robust.
             traced = tf.function(forward, autograph=False).get_concrete_function(specs[0])
-            flat = graphs.flattened(traced)
+            flat = rewriting.flattened(traced)
             if flat and graphs.takes_tokens(flat):
                 raise ValueError(base.TOKENS)
             if on_floats := flat and graphs.with_float_input(flat):

@@ -1,6 +1,5 @@
 """Looks inside a traced model, for what nested functions, integer inputs and masks hide from a gradient."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers import log_space
+from swat_tf.tf_compat.rewriting import imported
 
-_COPIES = itertools.count()
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOKUPS = ("Gather", "GatherV2", "ResourceGather", "OneHot", "LookupTableFindV2")
 _SIZES = ("Shape", "ShapeN", "Size", "Rank")
 
@@ -21,10 +19,6 @@ def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
     except tf.errors.OperatorNotAllowedInGraphError:
         # AutoGraph takes seconds, and only a user's own `if` or `for` on a tensor needs it.
         return tf.function(function).get_concrete_function(*specs)
-
-
-def has_calls(function: Any) -> bool:
-    return any(op.type in _CALLS for op in function.graph.get_operations())
 
 
 def half_precisions(nodes: list[Any]) -> list[tf.DType]:
@@ -40,37 +34,14 @@ def outline(function: Any) -> list[Any]:
     return [[op.type for op in ops], *(tf.get_static_value(c) for c in constants if c.dtype != tf.string)]
 
 
-def flattened(function: Any) -> Any | None:
-    """A copy of a concrete function as one graph, or None if it can't be made."""
-    try:
-        flat = _inlined(function)
-        has_custom_gradient = any(op.type == "IdentityN" for op in flat.graph.get_operations())
-        return _inlined(plain_copy(flat)) if has_calls(flat) or has_custom_gradient else flat
-    except ValueError, tf.errors.OpError:
-        return None
-
-
-def _inlined(function: Any) -> Any:
-    # TensorFlow has no public way to inline calls.
-    from tensorflow.python.framework import convert_to_constants
-
-    options = {"lower_control_flow": False, "aggressive_inlining": True}
-    try:
-        return convert_to_constants.convert_variables_to_constants_v2(function, **options)
-    except ValueError, tf.errors.OpError:  # It holds a lookup table, or changes its variables, so they stay.
-        graph = convert_to_constants._run_inline_graph_optimization(function, **options)
-        return _imported(graph, function, function.inputs[0].dtype)
-
-
-def plain_copy(flat: Any) -> Any:
-    """A flattened function that shares no graph with `flat`: differentiating a loop rewrites its body."""
-    return _imported(_plain(flat.graph.as_graph_def()), flat, flat.inputs[0].dtype)
-
-
 def with_ending(flat: Any, ending: Callable[[tf.Tensor], tf.Tensor]) -> Any:
     """`ending` applied to a flattened function's output, inside its graph."""
+    # Pruning would drop the step of a random generator, and a random model would pass for a steady one.
+    effects = [op for op in flat.graph.get_operations() if op.op_def.is_stateful and not op.outputs]
     with flat.graph.as_default():
         result = ending(flat.outputs[0])
+        with tf.control_dependencies(effects):
+            result = tf.identity(result)
     return flat.prune(flat.inputs[0], result)
 
 
@@ -107,40 +78,9 @@ def with_float_input(flat: Any) -> Any | None:
 
     nodes[flat.inputs[0].op.name].attr["dtype"].type = real
     try:
-        return _imported(graph, flat, tf.float32)
+        return imported(graph, flat, tf.float32)
     except ValueError:  # It does integer arithmetic on its input.
         return None
-
-
-def _imported(graph: Any, original: Any, dtype: tf.DType) -> Any:
-    """An edited `GraphDef` of `original`, as a function."""
-    names, output = [tensor.name for tensor in original.inputs], original.outputs[0].name
-
-    def call(x: tf.Tensor) -> tf.Tensor:
-        inputs = [x, *map(tf.compat.v1.get_default_graph().capture, original.captured_inputs)]
-        return tf.graph_util.import_graph_def(graph, dict(zip(names, inputs, strict=True)), [output])[0]
-
-    return tf.compat.v1.wrap_function(call, [tf.TensorSpec(original.inputs[0].shape, dtype)])
-
-
-def _plain(graph: Any) -> Any:
-    """Without XLA, which is never inlined, or custom gradients, which read the graph that they came in."""
-    # TensorFlow knows functions by name, so the edited ones need new names.
-    suffix = f"_copy_{next(_COPIES)}"
-    for function in graph.library.function:
-        function.signature.name += suffix
-        function.attr.pop("_XlaMustCompile", None)
-    for node in all_nodes(graph):
-        node.attr.pop("_XlaMustCompile", None)
-        node.attr.pop("_gradient_op_type", None)
-        for value in node.attr.values():
-            for called in [value.func] if value.HasField("func") else value.list.func:
-                called.name += suffix
-    return graph
-
-
-def all_nodes(graph: Any) -> list[Any]:
-    return [*graph.node, *(node for nested in graph.library.function for node in nested.node_def)]
 
 
 def _passes_integers(tensor: tf.Tensor, op: tf.Operation) -> bool:
@@ -153,7 +93,7 @@ _REDUCTIONS = {"NotEqual": "Any", "Equal": "All"}
 _BLANKS = ("Select", "SelectV2", "Mul")
 
 
-def may_apply(nodes: list[Any]) -> bool:
+def may_have_padding(nodes: list[Any]) -> bool:
     kinds = {node.op for node in nodes}
     return any(kinds >= set(pair) for pair in _REDUCTIONS.items())
 

@@ -10,6 +10,7 @@ from swat_tf.classifiers import graphs, straight_through
 from swat_tf.classifiers.base import TOKENS, Classifier, in_batches
 from swat_tf.classifiers.logits import exact_logits
 from swat_tf.core.ball import feature_axes
+from swat_tf.tf_compat import rewriting
 
 
 class LocalClassifier(Classifier):
@@ -63,26 +64,26 @@ class LocalClassifier(Classifier):
                 f"them, in TensorFlow operations that `tf.function` can trace. The cause: {error}"
             ) from error
         self._traced_outputs = traced
-        nodes = graphs.all_nodes(traced.graph.as_graph_def())
+        nodes = rewriting.all_nodes(traced.graph.as_graph_def())
         halves = graphs.half_precisions(nodes)
         self._float16 = tf.float16 in halves
         if halves:
             self.precision = 2e-2 if tf.bfloat16 in halves else 2e-3
-        flat = functools.cache(lambda: graphs.flattened(traced) if graphs.has_calls(traced) else None)
+        flat = functools.cache(lambda: rewriting.flattened(traced) if rewriting.has_calls(traced) else None)
         self._flat_logits = None
         self._traced_logits = tf.function(self.plain_logits, autograph=False)
         self._has_exact_logits = self._shows_logits(traced)
         if not self._has_exact_logits and self._may_saturate() and flat() and self._shows_logits(flat()):
             self._has_exact_logits = True
             self._flat_logits = graphs.with_ending(flat(), self._to_logits)
-        self.padding = graphs.padding_value(flat() or traced) if graphs.may_apply(nodes) else None
+        self.padding = graphs.padding_value(flat() or traced) if graphs.may_have_padding(nodes) else None
         self.has_blind_route = straight_through.may_be_blind(nodes) and straight_through.has_blind_route(
             flat() or traced
         )
         self.has_ramps = False
         self.has_own_gradients = self._is_differentiable(ramps=False)
         if straight_through.may_apply(nodes):
-            self._add_ramps(flat() and graphs.plain_copy(flat()), spec)
+            self._add_ramps(flat() and rewriting.plain_copy(flat()), spec)
         self.has_gradients = self.has_own_gradients or self.has_ramps
         if not self.has_gradients and graphs.takes_tokens(flat() or traced):
             raise ValueError(TOKENS)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from swat_tf.classifiers import log_space
 from swat_tf.classifiers.straight_through import with_slope_of
+from swat_tf.tf_compat.keras_hooks import attached_logits
 
 _SMALLEST_PROBABILITY = 1e-30
 # Half precision rounds a probability by this much.
@@ -49,7 +50,7 @@ def single_output(output: Any, choice: str | int | None = None, names: Sequence[
 def exact_logits(output: tf.Tensor, probabilities: bool = False) -> tf.Tensor | None:
     """Unsaturated scores that rank the classes as `output` does, if its graph shows any."""
     if not tf.is_symbolic_tensor(output):
-        return getattr(output, "_keras_logits", None)
+        return attached_logits(output)
     units = _units(output)
     activation, source = log_space.activation(output), log_space.source(output)
     if units == 1:

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-# What a loop knows of its variables and lists, without which it has no gradient.
-from tensorflow.python.ops.handle_data_util import copy_handle_data
+from swat_tf.tf_compat.rewriting import repeated
 
 _SIZES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 _STOPS = ("StopGradient", "PreventGradient")
@@ -156,7 +155,7 @@ class _Copy:
             }
             return
         if is_behind:
-            copied = _again(op, [self.value(tensor) for tensor in op.inputs])
+            copied = repeated(op, [self.value(tensor) for tensor in op.inputs])
             self._copies |= {old.ref(): new for old, new in zip(op.outputs, copied, strict=True)}
         if (ramp := self._ramp(op)) is None:
             return
@@ -198,7 +197,7 @@ class _Copy:
         if kind in _ARITHMETIC and has_twin:
             data = _data_inputs(op)
             operands = [self._float(t) if i in data else self.value(t) for i, t in enumerate(inputs)]
-            return _again(op, operands, tf.float32)[0]
+            return repeated(op, operands, tf.float32)[0]
         return None
 
     def _is_only_route(self, op: tf.Operation) -> bool:
@@ -215,17 +214,3 @@ def _data_inputs(op: tf.Operation) -> list[int]:
     arguments = op.op_def.input_arg
     counts = [op.get_attr(argument.number_attr) if argument.number_attr else 1 for argument in arguments]
     return np.flatnonzero(np.repeat([argument.type_attr == "T" for argument in arguments], counts)).tolist()
-
-
-def _again(op: tf.Operation, inputs: list[tf.Tensor], dtype: tf.DType | None = None) -> list[tf.Tensor]:
-    """The same operation on other inputs, and in another type if `dtype` is given."""
-    attributes = {key: value for key, value in op.node_def.attr.items() if key != "_class"}
-    if dtype:
-        attributes["T"] = tf.compat.v1.AttrValue(type=dtype.as_datatype_enum)
-    types = [dtype or tensor.dtype for tensor in op.outputs]
-    with op.graph.control_dependencies(op.control_inputs):  # Such as the step of a random generator.
-        outputs = op.graph.create_op(op.type, inputs, types, attrs=attributes).outputs
-    for new, old in zip(outputs, op.outputs, strict=True):
-        new.set_shape(old.shape)
-        copy_handle_data(old, new)
-    return outputs

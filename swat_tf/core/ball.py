@@ -1,5 +1,6 @@
 """The geometry of a threat: the inputs that an attacker can reach from each example."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -42,6 +43,12 @@ class Ball:
     @classmethod
     def around(cls, center: tf.Tensor, threat: Threat) -> Ball:
         return cls(center, threat.norm, *threat.arrays(), threat.padding)
+
+    @classmethod
+    def exactly_within(cls, center: tf.Tensor, threat: Threat, limits: Sequence[tf.Tensor]) -> Ball:
+        """`limits` are the threat's `exact_arrays` as tensors, so that one trace serves every budget."""
+        epsilon, lower, upper = limits
+        return cls(center, threat.norm, epsilon, lower, upper, threat.padding, exact=True)
 
     def with_budget(self, norm: str, epsilon: Any) -> Ball:
         return Ball(self.center, norm, epsilon, *self._limits)

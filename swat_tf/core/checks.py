@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+def whole_number(name: str, value: Any, minimum: int = 1, *, or_none: bool = False) -> Any:
+    if value is None and or_none:
+        return None
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"`{name}` must be a whole number, at least {minimum}. Received: {value!r}.")
     return int(value)

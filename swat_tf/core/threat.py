@@ -66,6 +66,17 @@ class Threat:
         lower, upper = self.bounds or (-np.inf, np.inf)
         return np.asarray(self.epsilon, "float32"), np.asarray(lower, "float32"), np.asarray(upper, "float32")
 
+    def exact_arrays(self) -> tuple[np.ndarray, ...]:
+        """`arrays`, with epsilon rounded down.
+
+        An attack must keep to the budget to the last bit. Behind rounding, a mistake that it finds just
+        outside is gone once the point is moved in, and the example would count as robust.
+        """
+        epsilon, *bounds = self.arrays()
+        return np.where(
+            epsilon > np.asarray(self.epsilon), np.nextafter(epsilon, np.float32(0)), epsilon
+        ), *bounds
+
     def check_shape(self, example_shape: tuple[int, ...]) -> None:
         """Refuses per-feature settings that don't fit one example."""
         for name, values in zip(("epsilon", "bounds", "bounds"), self.arrays(), strict=True):
@@ -168,6 +179,13 @@ class Threat:
         bounds = self.bounds and [_finite_or_text(bound) for bound in self.bounds]
         padding = {} if self.padding is None else {"padding": self.padding}
         return {"epsilon": self.epsilon, "norm": self.norm, "bounds": bounds, **padding}
+
+
+def only_l2(norm: str | None, because: str) -> str:
+    """The norm of a measurement that is in L2 whatever the model records."""
+    if norm not in (None, "l2"):
+        raise ValueError(f"`norm` can only be 'l2' here: {because} Received: {norm!r}.")
+    return "l2"
 
 
 def _look_like_pixels(x: np.ndarray) -> bool:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from swat_tf import data
 from swat_tf.core.threat import Threat
 from swat_tf.data import stream
-from swat_tf.results import ResultWarning
+from swat_tf.data.containers import Split
+from swat_tf.data.sampling import hold_out
 from swat_tf.storage import fingerprint
 from swat_tf.storage.exports import Metadata
 
@@ -23,7 +23,7 @@ FRACTION = 0.2
 _IF_NEW = "If the model has seen none of these examples, say so with `unseen`."
 
 
-def rule_for(examples: data.Split) -> Rule:
+def rule_for(examples: Split) -> Rule:
     """By content, unless there are so few different examples that a side would lack classes."""
     x, y = examples
     held, classes = is_held_out(x, FRACTION), len(np.unique(y))
@@ -32,15 +32,15 @@ def rule_for(examples: data.Split) -> Rule:
     return {"rule": "sha256", "fraction": FRACTION, "example_shape": list(x.shape[1:])}
 
 
-def by_position(examples: data.Split) -> Rule:
+def by_position(examples: Split) -> Rule:
     """A stratified sample. This rule holds only for exactly these examples, in this order."""
     return {"fraction": FRACTION, "of": fingerprint.of_arrays(examples)}
 
 
-def divide(examples: data.Split, rule: Rule) -> tuple[data.Split, data.Split]:
+def divide(examples: Split, rule: Rule) -> tuple[Split, Split]:
     """The examples to train on, and those to test on."""
     if "rule" not in rule:
-        return data.hold_out(examples, rule["fraction"])
+        return hold_out(examples, rule["fraction"])
     x, y = examples
     held = is_held_out(x, rule["fraction"])
     return (x[~held], y[~held]), (x[held], y[held])
@@ -60,13 +60,13 @@ def is_held_out(x: np.ndarray, fraction: float) -> np.ndarray:
 class Selection(NamedTuple):
     """The examples to score, and what a result must say of them."""
 
-    chunks: Iterator[stream.Chunk]
+    chunks: Iterator[stream.Examples]
     notes: Sequence[str] = ()
-    warnings: Sequence[ResultWarning] = ()
+    doubt: str = ""
 
 
 def select(
-    chunks: Iterator[stream.Chunk], source: stream.Source, record: Metadata, threat: Threat
+    chunks: Iterator[stream.Examples], source: stream.Source, record: Metadata, threat: Threat
 ) -> Selection:
     """Leaves out every example that the model may have been trained on, or warns that it can't."""
     rule = record.details.get("held_out")
@@ -86,12 +86,13 @@ def select(
             chunks = iter([whole])
             if rule == by_position((whole.x, whole.labels)):
                 _, (x, labels) = divide((whole.x, whole.labels), rule)
-                return Selection(iter([stream.Chunk(x, labels, np.arange(len(x)))]), [note])
-    message = f"{cause}, so these may include training examples, which would flatter it. {_IF_NEW}"
-    return Selection(chunks, warnings=[ResultWarning("training-examples", message)])
+                return Selection(iter([stream.Examples(x, labels, np.arange(len(x)))]), [note])
+    return Selection(
+        chunks, doubt=f"{cause}, so these may include training examples, which would flatter it. {_IF_NEW}"
+    )
 
 
-def _held_out(chunks: Iterator[stream.Chunk], fraction: float) -> Iterator[stream.Chunk]:
+def _held_out(chunks: Iterator[stream.Examples], fraction: float) -> Iterator[stream.Examples]:
     count = 0
     for chunk in chunks:
         kept = chunk.rows(is_held_out(chunk.x, fraction))

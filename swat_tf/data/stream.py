@@ -1,8 +1,8 @@
-"""Reads arrays or a dataset once, a chunk at a time, and draws a stratified sample on the way."""
+"""The boundary at which training and evaluation check their data, and read it a chunk at a time."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -10,49 +10,49 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.data.examples import as_inputs
+from swat_tf.core.threat import Threat
+from swat_tf.data.examples import as_inputs, as_labels
 from swat_tf.data.sampling import rank_in_class, stratified_order
+from swat_tf.tf_compat.datasets import is_endless, one_pass
 
 Dataset = tf.data.Dataset | keras.utils.PyDataset
 
 _MOST_ROWS = 1024
 _MOST_VALUES = 2**24
-# Words in the names of the dataset operations that can end although an input doesn't.
-_MAY_END = ("Take", "Zip", "Directed")
-_BATCHES = ("_BatchDataset", "_ParallelBatchDataset", "_PaddedBatchDataset")
-_ONE_FOR_ONE = (
-    "_MapDataset",
-    "_ParallelMapDataset",
-    "_PrefetchDataset",
-    "_ShuffleDataset",
-    "_OptionsDataset",
-)
 
 
-class Chunk(NamedTuple):
+class Examples(NamedTuple):
     """Float32 inputs, their class indices, and their positions in the user's data."""
 
     x: np.ndarray
     labels: np.ndarray
     indices: np.ndarray
 
-    def rows(self, which: Any) -> Chunk:
-        return Chunk(*(values[which] for values in self))
+    def rows(self, which: Any) -> Examples:
+        return Examples(*(values[which] for values in self))
 
     @classmethod
-    def join(cls, parts: Iterable[Chunk]) -> Chunk:
+    def join(cls, parts: Iterable[Examples]) -> Examples:
         return cls(*(np.concatenate(values) for values in zip(*parts, strict=True)))
 
 
 class Source:
     """The user's examples, before the model has said how many classes there are.
 
+    Args:
+        input_shape: What the model declares, which helps to tell a batch from one example.
+        limit: How many examples to take of an endless dataset that doesn't show where a pass ends.
+
     Attributes:
         example_shape: The shape of one example.
         in_memory: True for arrays, which can be checked in full before any work.
     """
 
-    def __init__(self, x: Any, y: Any, input_shape: tuple[int | None, ...] | None, limit: int | None) -> None:
+    def __init__(
+        self, x: Any, y: Any, threat: Threat, input_shape: Any = None, limit: int | None = None
+    ) -> None:
+        threat.check_columns(x)
+        self._threat = threat
         self.in_memory = not isinstance(x, Dataset)
         self._first_only = length = None
         if self.in_memory:
@@ -72,7 +72,7 @@ class Source:
                         "The dataset is endless. Remove its `repeat()`, `take` a part of it or, in an "
                         "evaluation, pass `max_examples`."
                     )
-                length = _one_pass(x)
+                length = one_pass(x)
                 self._first_only = None if length else limit
             pairs = _batches(x, input_shape) if length is None else _first_pass(x, input_shape, length)
         first_x, first_y = next(pairs, ([], None))
@@ -80,8 +80,8 @@ class Source:
         self.example_shape: tuple[int, ...] = first_x.shape[1:]
         self._pairs = itertools.chain([(first_x, first_y)], pairs)
 
-    def read(self, labels_of: Callable[[Any, int], np.ndarray]) -> Iterator[Chunk]:
-        """The examples, in the batches they came in. An endless dataset stops after one pass.
+    def read(self, num_classes: int, class_names: Sequence[str] | None) -> Iterator[Examples]:
+        """The checked examples, in the batches they came in. An endless dataset stops after one pass.
 
         Where the length of a pass can't be told, it stops at the limit, and must be shuffled.
         """
@@ -92,7 +92,10 @@ class Source:
                 raise ValueError(
                     f"The examples differ in shape: {self.example_shape} and {x.shape[1:]}. Resize them."
                 )
-            chunk = Chunk(x, labels_of(y, len(x)), np.arange(count, count + len(x)))
+            self._threat.check_inputs(x)
+            chunk = Examples(
+                x, as_labels(y, len(x), num_classes, class_names), np.arange(count, count + len(x))
+            )
             if self._first_only is not None:
                 labels.append(chunk.labels)
                 if count + len(x) >= self._first_only:
@@ -102,29 +105,9 @@ class Source:
             count += len(x)
             yield chunk
 
-
-def is_endless(dataset: Any) -> bool:
-    """Whether a `tf.data.Dataset` or a `PyDataset` is known never to end."""
-    if isinstance(dataset, keras.utils.PyDataset):
-        return dataset.num_batches is None
-    size = dataset.cardinality()
-    if size != tf.data.UNKNOWN_CARDINALITY or any(word in type(dataset).__name__ for word in _MAY_END):
-        return bool(size == tf.data.INFINITE_CARDINALITY)
-    # A `filter` or an `interleave` hides the `repeat` before it, and there is no public way to look past one.
-    return any(map(is_endless, dataset._inputs()))
-
-
-def _one_pass(dataset: Any) -> Fraction | None:
-    """How many elements an endless dataset gives before it repeats, if its steps show that."""
-    if isinstance(dataset, keras.utils.PyDataset) or len(dataset._inputs()) != 1:
-        return None
-    (source,), name = dataset._inputs(), type(dataset).__name__
-    if "Repeat" in name and not is_endless(source):
-        return Fraction(int(source.cardinality())) if source.cardinality() > 0 else None
-    length = _one_pass(source)
-    if length and name in _BATCHES:
-        return length / int(dataset._batch_size)
-    return length if name in _ONE_FOR_ONE else None
+    def read_all(self, num_classes: int, class_names: Sequence[str] | None) -> Examples:
+        first, *others = self.read(num_classes, class_names)
+        return Examples.join([first, *others]) if others else first
 
 
 def _first_pass(dataset: Any, input_shape: Any, length: Fraction) -> Iterator[tuple[Any, Any]]:
@@ -142,7 +125,7 @@ def _refuse_sorted(labels: np.ndarray) -> None:
         )
 
 
-def _elements(dataset: Any) -> Iterable[Any]:
+def elements(dataset: Any) -> Iterable[Any]:
     if not isinstance(dataset, keras.utils.PyDataset):
         return dataset
     # Iterating over one of Keras's older image loaders never ends.
@@ -151,7 +134,7 @@ def _elements(dataset: Any) -> Iterable[Any]:
 
 def _batches(dataset: Any, input_shape: Any) -> Iterator[tuple[Any, Any]]:
     batched = None
-    for pair in _elements(dataset):
+    for pair in elements(dataset):
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(map(_is_dense, pair)):
             raise ValueError(
                 "A dataset must give (inputs, labels) pairs of dense tensors, with no weights. `map` it to "
@@ -172,34 +155,34 @@ def _is_dense(value: Any) -> bool:
     return not isinstance(value, dict | tuple | tf.SparseTensor | tf.RaggedTensor)
 
 
-def rechunk(parts: Iterable[Chunk], example_shape: tuple[int, ...]) -> Iterator[Chunk]:
+def rechunk(parts: Iterable[Examples], example_shape: tuple[int, ...]) -> Iterator[Examples]:
     """The same examples in chunks of one size, which bounds memory whatever the data's batches are."""
     size = max(1, min(_MOST_ROWS, _MOST_VALUES // math.prod(example_shape)))
-    waiting: list[Chunk] = []
+    waiting: list[Examples] = []
     room = size
     for part in parts:
         while len(part.x) >= room:
-            yield Chunk.join([*waiting, part.rows(slice(room))])
+            yield Examples.join([*waiting, part.rows(slice(room))])
             part, waiting, room = part.rows(slice(room, None)), [], size
         waiting.append(part)
         room -= len(part.x)
     if room < size:
-        yield Chunk.join(waiting)
+        yield Examples.join(waiting)
 
 
-def stratified_sample(chunks: Iterable[Chunk], size: int, num_classes: int, seed: int) -> Chunk:
+def stratified_sample(chunks: Iterable[Examples], size: int, num_classes: int, seed: int) -> Examples:
     """`size` examples in their original order, with each class in proportion. Holds about twice that many."""
     rng = np.random.default_rng(seed)
     counts = np.zeros(num_classes, "int64")
-    held: list[Chunk] = []
+    held: list[Examples] = []
     keys = np.empty(0)
     for chunk in chunks:
         counts += np.bincount(chunk.labels, minlength=num_classes)
         held, keys = [*held, chunk], np.concatenate([keys, rng.random(len(chunk.x))])
         if len(keys) > 2 * size + 32 * num_classes:
             # A class's sample is its lowest keys. The cut only falls as more data comes, so the rest can go.
-            pool = Chunk.join(held)
+            pool = Examples.join(held)
             keep = (keys < 1.5 * size / counts.sum()) | (rank_in_class(keys, pool.labels) < min(size, 32))
             held, keys = [pool.rows(keep)], keys[keep]
-    pool = Chunk.join(held)
+    pool = Examples.join(held)
     return pool.rows(np.sort(stratified_order(keys, pool.labels, counts)[:size]))

@@ -2,22 +2,23 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from swat_tf.attacks import PGD, Attack, Task
 from swat_tf.attacks.descent import descend
+from swat_tf.classifiers import LoadOptions
 from swat_tf.core.threat import Threat
-from swat_tf.data.stream import Chunk
+from swat_tf.data.stream import Examples
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.gradients import has_no_gradient
-from swat_tf.evaluation.options import refuse
-from swat_tf.evaluation.runner import Examiner, is_correct
+from swat_tf.evaluation.runner import SuiteRunner, is_correct
 from swat_tf.results import Curve
 from swat_tf.results.curve import sorted_epsilons
-from swat_tf.session import Columns, open_job
+from swat_tf.session import Columns, Options, Progress, Session
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
 
@@ -34,12 +35,19 @@ def accuracy_curve(
     feature_scale: Any = 1.0,
     gradient_samples: int | None = None,
     keep_examples: bool = False,
-    **options: Any,
+    transfer_from: Any = None,
+    batch_size: int | None = None,
+    max_examples: int | None = None,
+    seed: int | None = 0,
+    class_names: Sequence[str] | None = None,
+    directory: Location | None = None,
+    progress: Progress | None = None,
+    unseen: bool = False,
+    **loading: Unpack[LoadOptions],
 ) -> Curve:
     """Measures robust accuracy at several budgets, and the area under that curve.
 
     Args:
-        model, x, y, norm, bounds, gradient_samples: As for `evaluate`.
         epsilons: The budgets, in any order. The area starts at 0 whether or not 0 is among them.
         attacks: As for `evaluate`. Defaults to `"quick"`, or to the poster's attack.
         protocol: `"worst-case"`: an example broken at one budget is broken at all larger ones, so the curve
@@ -47,9 +55,9 @@ def accuracy_curve(
             epsilon (Bouniot et al. 2021).
         feature_scale: For a budget per feature: each epsilon is multiplied by this.
         keep_examples: Keep each example's mistake at the smallest budget that broke it.
-        **options: As for `evaluate`, including `transfer_from`.
+
+    The other arguments are those of `evaluate`.
     """
-    refuse(options, "epsilon", because="a curve takes `epsilons`.")
     grid = sorted_epsilons(epsilons)
     if protocol not in ("worst-case", "poster"):
         raise ValueError(f"`protocol` must be 'worst-case' or 'poster'. Received: {protocol!r}.")
@@ -58,34 +66,40 @@ def accuracy_curve(
     per_feature = Threat(feature_scale, bounds=None)
     per_feature.check_columns(x)
     scale = np.asarray(per_feature.epsilon)
-    settings = {"attacks": suites.describe(plan), "epsilons": grid, "protocol": protocol}
-    columns, examiner = Columns(), None
-    with open_job("curve", model, x, y, grid[-1] * scale, norm, bounds, settings, **options) as job:
-        threats = [copy.replace(job.threat, epsilon=epsilon * scale) for epsilon in grid]
-        for chunk in job.chunks():
-            if job.classifier.takes_float64:
+    settings = {
+        "attacks": suites.describe(plan),
+        "epsilons": grid,
+        "protocol": protocol,
+        "gradient_samples": gradient_samples,
+    }
+    options = Options(
+        norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
+    )
+    with Session("curve", model, x, y, grid[-1] * scale, settings, options, transfer_from) as session:
+        columns, runner = Columns(), SuiteRunner(session, plan, gradient_samples)
+        threats = [copy.replace(session.threat, epsilon=epsilon * scale) for epsilon in grid]
+        for chunk in session.chunks():
+            if session.classifier.takes_float64:
                 for threat in threats:
                     threat.check_resolution(chunk.x)
-            examiner = examiner or Examiner(job, plan, chunk, gradient_samples)
-            logits = examiner.clean_logits(chunk)
+            logits = runner.clean_logits(chunk)
             correct = is_correct(logits, chunk.labels)
-            sweep = _Sweep(examiner, chunk.rows(correct), logits[correct], threats, keep_examples)
+            sweep = _Sweep(runner, chunk.rows(correct), logits[correct], threats, keep_examples)
             robust = np.zeros((len(chunk.x), len(grid)), bool)
             robust[correct] = sweep.worst_case() if protocol == "worst-case" else sweep.apart()
-            examiner.record(len(chunk.x), sweep.chunk, sweep.blind, robust[correct, -1], sweep.missed)
+            runner.record(len(chunk.x), sweep.chunk, sweep.blind, robust[correct, -1], sweep.missed)
             inputs = chunk.x.copy()
             inputs[correct] = sweep.mistakes
             kept = {"adversarial_examples": inputs} if keep_examples else {}
             columns.add(labels=chunk.labels, indices=chunk.indices, correct=correct, robust=robust, **kept)
-        assert examiner is not None  # No examples is an error before this.
-        examiner.try_without_limit()
+        runner.try_without_limit()
     return Curve(
-        **job.facts(masking.warnings(examiner.evidence), examiner.plan.notes),
+        **session.facts(masking.warnings(runner.evidence), runner.plan.notes),
         **columns.joined(),
         epsilons=grid,
         suite=plan.suite,
         protocol=protocol,
-        complete=masking.gradients_are_usable(examiner.evidence),
+        complete=masking.gradients_are_usable(runner.evidence),
     )
 
 
@@ -100,11 +114,11 @@ class _Sweep:
     """Takes correctly classified examples through every budget. Returns (examples, budgets) flags."""
 
     def __init__(
-        self, examiner: Examiner, chunk: Chunk, logits: np.ndarray, threats: list[Threat], keep: bool
+        self, runner: SuiteRunner, chunk: Examples, logits: np.ndarray, threats: list[Threat], keep: bool
     ) -> None:
-        self.examiner, self.chunk, self.logits = examiner, chunk, logits
+        self.runner, self.chunk, self.logits = runner, chunk, logits
         self.threats, self.keep = threats, keep
-        self.blind = has_no_gradient(examiner.job, chunk)
+        self.blind = has_no_gradient(runner.session, chunk)
         self.mistakes = chunk.x.copy()
         self.missed = np.zeros(len(chunk.x), bool)
 
@@ -121,7 +135,7 @@ class _Sweep:
         """
         count = len(self.threats)
         survived = np.full(len(self.chunk.x), count)
-        if self.examiner.job.classifier.has_gradients:
+        if self.runner.session.classifier.has_gradients:
             for level in range(count):
                 rows = np.flatnonzero(survived > level)
                 survived[rows[self._scout(rows, level)]] = level
@@ -131,11 +145,11 @@ class _Sweep:
         return np.arange(count) < survived[:, None]
 
     def _scout(self, rows: np.ndarray, level: int) -> np.ndarray:
-        job, threat, chunk = self.examiner.job, self.threats[level], self.chunk.rows(rows)
+        session, threat, chunk = self.runner.session, self.threats[level], self.chunk.rows(rows)
         if not len(rows) or not np.any(threat.epsilon):
             return np.zeros(len(rows), bool)
-        job.begin("first pass", level, 2 * len(self.threats))
-        found = self.examiner.run(_Scout(), chunk, self.keep, threat=threat)
+        session.begin("first pass", level, 2 * len(self.threats))
+        found = self.runner.run(suites.Stage(_Scout()), 0, chunk, threat, self.keep)
         broken = ~is_correct(found.logits, chunk.labels)
         if self.keep:
             self.mistakes[rows[broken]] = found.x[broken]
@@ -143,10 +157,10 @@ class _Sweep:
 
     def _attack(self, rows: np.ndarray, level: int, part: tuple[int, int]) -> np.ndarray:
         chunk, threat = self.chunk.rows(rows), self.threats[level]
-        verdict = self.examiner.attack(
+        outcome = self.runner.attack(
             chunk, self.logits[rows], self.blind[rows], threat, keep_inputs=self.keep, part=part
         )
-        broken = ~verdict.standing
-        self.missed[rows] |= self.examiner.broken_without_gradients(verdict)
-        self.mistakes[rows[broken]] = verdict.x[broken]
+        broken = ~outcome.standing
+        self.missed[rows] |= self.runner.broken_without_gradients(outcome)
+        self.mistakes[rows[broken]] = outcome.x[broken]
         return broken

@@ -14,8 +14,8 @@ import tensorflow as tf
 from swat_tf.attacks.loops import choose, loop
 from swat_tf.classifiers.traces import NOT_FINITE
 from swat_tf.core import objectives
-from swat_tf.data.stream import Chunk
-from swat_tf.session import Job
+from swat_tf.data.stream import Examples
+from swat_tf.session import Session
 
 _PROBE_SIZE = 32
 # How many draws an example has had after each round. It leaves once it is clearly on one side of its bar.
@@ -25,23 +25,25 @@ _STANDARD_ERRORS = 3.5
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-def is_random(job: Job, x: np.ndarray) -> bool:
+def is_random(session: Session) -> bool:
     """Whether the model answers the same batch differently, by more than rounding."""
-    first, *others = (job.graphs.logits(x[: min(_PROBE_SIZE, job.batch_size)]) for _ in range(3))
+    first, *others = (
+        session.graphs.logits(session.first.x[: min(_PROBE_SIZE, session.batch_size)]) for _ in range(3)
+    )
     return bool(np.abs(np.array(others) - first).max() > 1e-4 * np.abs(first).max())
 
 
 class Bars:
     """The bars of one chunk's examples."""
 
-    def __init__(self, job: Job, chunk: Chunk) -> None:
-        self._job = job
+    def __init__(self, session: Session, chunk: Examples) -> None:
+        self._job = session
         # Neighbours in this order are about as often right, and get bars that are far apart.
         ranks = np.argsort(np.argsort(self._draw("bars", chunk, _ROUNDS[0])[1]))
-        offset = np.random.default_rng([job.seed, chunk.indices[0]]).random()
+        offset = np.random.default_rng([session.seed, chunk.indices[0]]).random()
         self._bars = dict(zip(chunk.indices, (offset + ranks * _GOLDEN_RATIO) % 1, strict=True))
 
-    def logits(self, chunk: Chunk) -> np.ndarray:
+    def logits(self, chunk: Examples) -> np.ndarray:
         """A fresh draw for each input: a right one if it clears its bar, else a wrong one."""
         bars = np.array([self._bars[index] for index in chunk.indices])
         answers = np.zeros((len(bars), self._job.classifier.num_classes), "float32")
@@ -61,7 +63,7 @@ class Bars:
                 break
         return answers
 
-    def _draw(self, name: object, chunk: Chunk, count: int) -> tuple[np.ndarray, ...]:
+    def _draw(self, name: object, chunk: Examples, count: int) -> tuple[np.ndarray, ...]:
         """How many of `count` draws were right, their summed margin, and the last right and wrong logits."""
         graphs = self._job.graphs
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from swat_tf.attacks import Task
 from swat_tf.core.ball import Ball, feature_axes
-from swat_tf.data.stream import Chunk
-from swat_tf.session import Job
+from swat_tf.data.stream import Examples
+from swat_tf.session import Session
 
 _MOST_GROUPS = 32
 # A group's gradients disagree if they miss this share of the change in the loss.
@@ -19,50 +19,50 @@ _NEGLIGIBLE = 0.1
 _ROUNDS = ((2, _MOST_GROUPS), (6, 16), (24, 4), (96, 1))
 
 
-def has_no_gradient(job: Job, chunk: Chunk) -> np.ndarray:
+def has_no_gradient(session: Session, chunk: Examples) -> np.ndarray:
     """For each example, whether the loss has no slope at any feature."""
-    if not job.classifier.has_gradients or not len(chunk.x):
+    if not session.classifier.has_gradients or not len(chunk.x):
         return np.ones(len(chunk.x), bool)
 
     def is_flat(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray]:
-        return (_measure(job, x, labels, np.zeros_like(x))[3],)
+        return (_measure(session, x, labels, np.zeros_like(x))[3],)
 
-    return job.in_batches("flat", is_flat, chunk.x, chunk.labels)[0]
+    return session.in_batches("flat", is_flat, chunk.x, chunk.labels)[0]
 
 
-def disagree_with_differences(job: Job, chunk: Chunk) -> bool:
+def disagree_with_differences(session: Session, chunk: Examples) -> bool:
     """Whether, for some feature or group of them, the slope fails to add up to the change in the loss.
 
     Each group moves along a straight path across the budget. The integral of a true gradient along it is the
     difference between its ends, however bent the model is, once the path is cut finely enough. No cutting
     helps a gradient that is missing, misleading or blind to a jump.
     """
-    epsilon, lower, upper = (np.broadcast_to(each, job.example_shape) for each in job.threat.arrays())
+    epsilon, lower, upper = (np.broadcast_to(each, session.example_shape) for each in session.threat.arrays())
     movable = np.flatnonzero(epsilon)
     if not len(movable):
         return False
     groups = np.array_split(movable, min(len(movable), _MOST_GROUPS))
     # The check stays a few percent of the work. Small inputs are all but free, unless each is a query.
-    free = min(1024 // epsilon.size, 32) if job.classifier.queries is None else 0
+    free = min(1024 // epsilon.size, 32) if session.classifier.queries is None else 0
     count = min(len(chunk.x), max(2, min(len(chunk.x) // 100, 8), free))
     x, labels, _ = chunk.rows(np.linspace(0, len(chunk.x) - 1, count).astype(int))
-    moves = epsilon * np.random.default_rng(job.seed).choice(np.array([-1, 1], "float32"), x.shape)
+    moves = epsilon * np.random.default_rng(session.seed).choice(np.array([-1, 1], "float32"), x.shape)
 
     def errors(group: np.ndarray, pieces: int) -> tuple[float, float]:
         """How much of the change the gradients miss, beyond rounding, and the change itself."""
         move = np.zeros_like(moves)
         move.reshape(count, -1)[:, group] = moves.reshape(count, -1)[:, group]
-        start, end = (job.threat.confine(x, np.clip(x + side * move, lower, upper)) for side in (-1, 1))
+        start, end = (session.threat.confine(x, np.clip(x + side * move, lower, upper)) for side in (-1, 1))
         along = np.linspace(0, 1, pieces + 1, dtype="float32").reshape(-1, *[1] * x.ndim)
         points = np.clip(start + along * (end - start), lower, upper).reshape(-1, *x.shape[1:])
         paths = np.broadcast_to(end - start, (pieces + 1, *x.shape)).reshape(points.shape)
-        measured = job.in_batches(
-            "slopes", functools.partial(_measure, job), points, np.tile(labels, pieces + 1), paths
+        measured = session.in_batches(
+            "slopes", functools.partial(_measure, session), points, np.tile(labels, pieces + 1), paths
         )
         loss, slope, largest, _ = (values.reshape(pieces + 1, count) for values in measured)
         change = loss[-1] - loss[0]
         missed = np.abs(change - np.trapezoid(slope, dx=1 / pieces, axis=0))
-        rounding = job.classifier.precision * largest.max(axis=0)
+        rounding = session.classifier.precision * largest.max(axis=0)
         return np.maximum(missed - rounding, 0).sum(), np.abs(change).sum()
 
     least = None
@@ -77,9 +77,11 @@ def disagree_with_differences(job: Job, chunk: Chunk) -> bool:
     return True
 
 
-def _measure(job: Job, x: np.ndarray, labels: np.ndarray, paths: np.ndarray) -> tuple[np.ndarray, ...]:
+def _measure(
+    session: Session, x: np.ndarray, labels: np.ndarray, paths: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """The loss, its slope along `paths`, the largest logit's size, and whether there is no slope at all."""
-    logits_of = functools.partial(job.graphs.forward, ramps=True)
+    logits_of = functools.partial(session.graphs.forward, ramps=True)
 
     def measure(x: tf.Tensor, labels: tf.Tensor, paths: tf.Tensor) -> tuple[tf.Tensor, ...]:
         task = Task(logits_of, Ball(x, "linf", 0.0, -np.inf, np.inf), labels, tf.zeros([2], tf.int32))
@@ -91,4 +93,4 @@ def _measure(job: Job, x: np.ndarray, labels: np.ndarray, paths: np.ndarray) -> 
             tf.reduce_all(gradient == 0, feature_axes(x)),
         )
 
-    return job.graphs.run("slopes", measure, (x, labels, paths))
+    return session.graphs.run("slopes", measure, (x, labels, paths))

@@ -3,19 +3,18 @@
 import copy
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.attacks import FGSM, Attack
+from swat_tf.attacks import FGSM
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.core import objectives
 from swat_tf.core.checks import whole_number
 from swat_tf.core.threat import Threat
-from swat_tf.data.stream import Chunk
+from swat_tf.data.stream import Examples
 from swat_tf.evaluation import draws, gradients, masking, suites
-from swat_tf.session import Attacked, Job
+from swat_tf.session import Attacked, Session
 
 _SAMPLES_FOR_RANDOM_MODELS = 20
 _PROBE_SIZE = 32
@@ -26,7 +25,7 @@ def is_correct(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass
-class Verdict:
+class Outcome:
     """What the attacks did to some correctly classified examples.
 
     Attributes:
@@ -52,40 +51,56 @@ class Verdict:
         return self.broken.sum(axis=0) == 0
 
 
-class Examiner:
-    """Made for a job when its first chunk has been read."""
+class SuiteRunner:
+    """Fits a plan to the session's model, which it tries on the first examples."""
 
-    def __init__(self, job: Job, plan: suites.Plan, first: Chunk, gradient_samples: int | None) -> None:
-        self.job = job
-        has_gradients, job.is_random = job.classifier.has_gradients, draws.is_random(job, first.x)
-        self.evidence = masking.Evidence(has_gradients, job.is_random)
-        default = _SAMPLES_FOR_RANDOM_MODELS if job.is_random and has_gradients else 1
-        samples = default if gradient_samples is None else gradient_samples
-        job.gradient_samples = whole_number("gradient_samples", samples)
+    def __init__(self, session: Session, plan: suites.Plan, gradient_samples: int | None) -> None:
+        self.session = session
+        has_gradients, self._is_random = session.classifier.has_gradients, draws.is_random(session)
+        self.evidence = masking.Evidence(has_gradients, self._is_random)
+        default = _SAMPLES_FOR_RANDOM_MODELS if self._is_random and has_gradients else 1
+        self._samples = whole_number("gradient_samples", gradient_samples, or_none=True) or default
         # A random model's scores differ between two points whatever its gradient is.
         misleading = has_gradients and (
-            job.classifier.has_blind_route
-            or (not job.is_random and gradients.disagree_with_differences(job, first))
+            session.classifier.has_blind_route
+            or (not self._is_random and gradients.disagree_with_differences(session, session.first))
         )
-        self.plan = suites.fitted(plan, job, misleading)
-        self._survivors = first.rows(np.arange(0))
+        self.plan = suites.fitted(plan, session, misleading, self._is_random, self._samples)
+        self._survivors = session.first.rows(np.arange(0))
         self._bars: draws.Bars | None = None
 
-    def clean_logits(self, chunk: Chunk) -> np.ndarray:
+    def clean_logits(self, chunk: Examples) -> np.ndarray:
         """The model's answers on a new chunk. Call this before attacking any of it."""
-        self._bars = draws.Bars(self.job, chunk) if self.job.is_random else None
-        return self._bars.logits(chunk) if self._bars else self.job.logits(chunk.x)
+        self._bars = draws.Bars(self.session, chunk) if self._is_random else None
+        return self._bars.logits(chunk) if self._bars else self.session.logits(chunk.x)
 
-    def run(self, attack: Attack, chunk: Chunk, keep_inputs: bool, **options: Any) -> Attacked:
+    def run(
+        self, stage: suites.Stage, number: int, chunk: Examples, threat: Threat, keep_inputs: bool
+    ) -> Attacked:
         """One attack, whose outcome is judged as the clean examples were."""
-        found = self.job.attack(
-            attack, chunk.x, chunk.labels, keep_inputs=keep_inputs or bool(self._bars), **options
+        found = self._attempt(stage, number, chunk, threat, keep_inputs or bool(self._bars))
+        return found._replace(logits=self._bars.logits(chunk._replace(x=found.x))) if self._bars else found
+
+    def _attempt(
+        self, stage: suites.Stage, number: int, chunk: Examples, threat: Threat, keep: bool
+    ) -> Attacked:
+        samples = 1 if stage.transfer else self._samples
+        return self.session.attack(
+            stage.attack,
+            chunk,
+            threat,
+            keep_inputs=keep,
+            # A first mistake may be a random model's bad luck, and seldom carries over to another model.
+            stop_early=samples == 1 and not (self._is_random or stage.transfer),
+            gradient_samples=samples,
+            transfer=stage.transfer,
+            ramps=stage.ramps,
+            stream_number=number,
         )
-        return Attacked(found.x, self._bars.logits(chunk._replace(x=found.x))) if self._bars else found
 
     def attack(
         self,
-        chunk: Chunk,
+        chunk: Examples,
         logits: np.ndarray,
         blind: np.ndarray,
         threat: Threat,
@@ -94,41 +109,40 @@ class Examiner:
         within_budget: bool = False,
         keep_inputs: bool = False,
         part: tuple[int, int] = (0, 1),
-    ) -> Verdict:
+    ) -> Outcome:
         """Runs each stage on the examples that it takes.
 
         Args:
             own_accuracies: Let a stage that takes all examples attack those already broken.
-            within_budget: When the query budget runs out, return an unfinished verdict instead of raising.
+            within_budget: When the query budget runs out, return an unfinished outcome instead of raising.
             part: For progress, which of how many such calls this is for the current chunk.
         """
         stages = self.plan.stages
         nothing = np.zeros((len(stages), len(chunk.x)), bool)
-        verdict = Verdict(chunk.x.copy(), logits.copy(), nothing, nothing.copy())
+        outcome = Outcome(chunk.x.copy(), logits.copy(), nothing, nothing.copy())
         for number, stage in enumerate(stages):
-            standing = verdict.standing
+            standing = outcome.standing
             takes = {"all": standing | own_accuracies, "standing": standing, "blind": standing & blind}
             rows = np.flatnonzero(takes[stage.takes])
             if len(rows) and np.any(threat.epsilon):
-                self.job.begin(stage.name, part[0] * len(stages) + number, part[1] * len(stages))
-                options: Any = {"transfer": stage.transfer, "ramps": stage.ramps, "stream_number": number}
+                self.session.begin(stage.name, part[0] * len(stages) + number, part[1] * len(stages))
                 try:
-                    found = self.run(stage.attack, chunk.rows(rows), keep_inputs, threat=threat, **options)
+                    found = self.run(stage, number, chunk.rows(rows), threat, keep_inputs)
                 except QueryBudgetExceeded:
                     if within_budget:
-                        return verdict
+                        return outcome
                     raise
                 fooled = ~is_correct(found.logits, chunk.labels[rows])
-                verdict.tried[number, rows], verdict.broken[number, rows] = True, fooled
+                outcome.tried[number, rows], outcome.broken[number, rows] = True, fooled
                 new = fooled & standing[rows]
-                verdict.logits[rows[new]] = found.logits[new]
+                outcome.logits[rows[new]] = found.logits[new]
                 if keep_inputs:
-                    verdict.x[rows[new]] = found.x[new]
-            verdict.finished += 1
-        return verdict
+                    outcome.x[rows[new]] = found.x[new]
+            outcome.finished += 1
+        return outcome
 
     def record(
-        self, examples: int, chunk: Chunk, blind: np.ndarray, robust: np.ndarray, missed: np.ndarray
+        self, examples: int, chunk: Examples, blind: np.ndarray, robust: np.ndarray, missed: np.ndarray
     ) -> None:
         """Counts `examples` more, of which `chunk` holds the correctly classified.
 
@@ -142,32 +156,32 @@ class Examiner:
         evidence.blind += int(blind.sum())
         evidence.blind_and_robust += int((blind & robust).sum())
         room = _PROBE_SIZE - len(self._survivors.x)
-        self._survivors = Chunk.join([self._survivors, chunk.rows(np.flatnonzero(robust)[:room])])
+        self._survivors = Examples.join([self._survivors, chunk.rows(np.flatnonzero(robust)[:room])])
 
-    def compare_attacks(self, verdict: Verdict) -> None:
-        """Adds what FGSM and a longer attack say about each other. The verdict must have `own_accuracies`."""
+    def compare_attacks(self, outcome: Outcome) -> None:
+        """Adds what FGSM and a longer attack say about each other. The outcome must have `own_accuracies`."""
         stages, many, evidence = self.plan.stages, self.plan.first_multi_step(), self.evidence
         one = next((i for i, stage in enumerate(stages) if isinstance(stage.attack, FGSM)), None)
         if one is not None and many is not None:
-            evidence.after_one_step = (evidence.after_one_step or 0) + int(np.sum(~verdict.broken[one]))
-            evidence.after_many_steps = (evidence.after_many_steps or 0) + int(np.sum(~verdict.broken[many]))
+            evidence.after_one_step = (evidence.after_one_step or 0) + int(np.sum(~outcome.broken[one]))
+            evidence.after_many_steps = (evidence.after_many_steps or 0) + int(np.sum(~outcome.broken[many]))
 
-    def broken_without_gradients(self, verdict: Verdict) -> np.ndarray:
+    def broken_without_gradients(self, outcome: Outcome) -> np.ndarray:
         """Which examples only a black-box or transfer attack broke, where a white-box one had its chance."""
-        white_box = verdict.broken[[stage.is_white_box for stage in self.plan.stages]].any(axis=0)
-        return ~verdict.standing & ~white_box & (self.plan.first_multi_step() is not None)
+        white_box = outcome.broken[[stage.is_white_box for stage in self.plan.stages]].any(axis=0)
+        return ~outcome.standing & ~white_box & (self.plan.first_multi_step() is not None)
 
     def try_without_limit(self) -> None:
         """Attacks a few robust examples with a budget that reaches any other input."""
-        many, threat, (x, labels, _) = self.plan.first_multi_step(), self.job.threat, self._survivors
+        many, threat, (x, labels, _) = self.plan.first_multi_step(), self.session.threat, self._survivors
         # With a feature held fixed, an example may truly be beyond any budget.
         if many is None or not len(x) or not np.all(threat.epsilon):
             return
         epsilon, lower, upper = threat.arrays()
         width = np.where(np.isfinite(upper - lower), upper - lower, 10 * np.maximum(np.abs(x).max(), epsilon))
         reach = width * (0.99 if threat.norm == "linf" else math.sqrt(x[0].size))
-        self.job.begin("masking checks")
+        self.session.begin("masking checks")
         unlimited = copy.replace(threat, epsilon=reach)
-        found = self.job.attack(self.plan.stages[many].attack, x, labels, threat=unlimited, keep_inputs=False)
+        found = self._attempt(self.plan.stages[many], 0, self._survivors, unlimited, keep=False)
         self.evidence.unbounded_tried = len(x)
         self.evidence.unbounded_left = int(is_correct(found.logits, labels).sum())

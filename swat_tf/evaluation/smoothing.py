@@ -2,19 +2,22 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.classifiers import LoadOptions
 from swat_tf.classifiers.traces import NOT_FINITE
 from swat_tf.core import seeds
 from swat_tf.core.checks import positive_number, whole_number
-from swat_tf.data.stream import Chunk
-from swat_tf.evaluation.options import only_l2, refuse
+from swat_tf.core.threat import only_l2
+from swat_tf.data.stream import Examples
 from swat_tf.results import Certification
 from swat_tf.results.certification import ABSTAINED
-from swat_tf.session import Columns, Job, default_batch_size, open_job
+from swat_tf.session import Columns, Options, Progress, Session, default_batch_size
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
 _EXAMPLES_PER_NOISE = 16
@@ -29,9 +32,17 @@ def certify(
     draws: int = 100_000,
     selection_draws: int = 100,
     alpha: float = 0.001,
+    norm: str | None = None,
     bounds: Any = RECORDED,
     keep_examples: bool = False,
-    **options: Any,
+    batch_size: int | None = None,
+    max_examples: int | None = None,
+    seed: int | None = 0,
+    class_names: Sequence[str] | None = None,
+    directory: Location | None = None,
+    progress: Progress | None = None,
+    unseen: bool = False,
+    **loading: Unpack[LoadOptions],
 ) -> Certification:
     """Certifies an L2 radius for each example, for the model's majority vote under Gaussian noise.
 
@@ -39,17 +50,16 @@ def certify(
     chosen class wins. Below a half, the vote abstains. The noise is not clipped to the bounds.
 
     Args:
-        model, x, y, bounds: As for `evaluate`. No gradients are needed.
         sigma: The noise's standard deviation, in the units of the input. Train with the same noise.
         draws: Noisy copies of each example for the bound.
         selection_draws: Other noisy copies, which choose the class.
         alpha: The chance that any one certificate is wrong.
         keep_examples: Has no effect: certification makes no examples.
-        **options: As for `evaluate`, without `epsilon`. A `norm` must be `"l2"`.
+        norm: Can only be `"l2"`.
+
+    The other arguments are those of `evaluate`. No gradients are needed.
     """
-    only_l2(options, "smoothing with Gaussian noise certifies L2 radii.")
-    refuse(options, "epsilon", because="each example gets its own radius. Use `result.accuracy_at(radius)`.")
-    refuse(options, "attacks", "transfer_from", "gradient_samples", because="`certify` runs no attack.")
+    norm = only_l2(norm, "smoothing with Gaussian noise certifies L2 radii.")
     sigma, draws = positive_number("sigma", sigma), whole_number("draws", draws)
     selection_draws, alpha = whole_number("selection_draws", selection_draws), positive_number("alpha", alpha)
     if alpha >= 1 or draws >= 2**31:
@@ -61,16 +71,19 @@ def certify(
         )
     settings: dict[str, Any] = {"sigma": sigma, "draws": draws, "alpha": alpha}
     identity, columns = {**settings, "selection_draws": selection_draws}, Columns()
-    with open_job("certification", model, x, y, 0.0, "l2", bounds, identity, **options) as job:
-        for chunk in job.chunks():
-            job.threat.check_units(chunk.x, "sigma", sigma)
-            chosen = _votes(job, chunk, sigma, selection_draws, stream=0).argmax(axis=1)
-            job.begin("noisy draws")
-            wins = _votes(job, chunk, sigma, draws, stream=1)[np.arange(len(chosen)), chosen]
+    options = Options(
+        norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
+    )
+    with Session("certification", model, x, y, 0.0, identity, options) as session:
+        for chunk in session.chunks():
+            session.threat.check_units(chunk.x, "sigma", sigma)
+            chosen = _votes(session, chunk, sigma, selection_draws, stream=0).argmax(axis=1)
+            session.begin("noisy draws")
+            wins = _votes(session, chunk, sigma, draws, stream=1)[np.arange(len(chosen)), chosen]
             radii = sigma * radius_in_sigmas(wins, draws, alpha)
             predictions = np.where(radii > 0, chosen, ABSTAINED)
             columns.add(labels=chunk.labels, indices=chunk.indices, predictions=predictions, radii=radii)
-    return Certification(**job.facts(), **columns.joined(), **settings)
+    return Certification(**session.facts(), **columns.joined(), **settings)
 
 
 def radius_in_sigmas(wins: np.ndarray, draws: int, alpha: float) -> np.ndarray:
@@ -89,12 +102,12 @@ def _beta_quantile() -> Any:
     return tf.function(tfp.math.betaincinv, autograph=False).get_concrete_function(*specs)
 
 
-def _votes(job: Job, chunk: Chunk, sigma: float, draws: int, stream: int) -> np.ndarray:
+def _votes(session: Session, chunk: Examples, sigma: float, draws: int, stream: int) -> np.ndarray:
     """How often each class is strictly ahead, with shape (examples, classes)."""
-    shape, classifier = job.example_shape, job.classifier
+    shape, classifier = session.example_shape, session.classifier
     # Noise is made a block at a time. The block's size is fixed, so that the draws don't depend on batching.
     block = default_batch_size(shape)
-    batch = min(job.batch_size, block)
+    batch = min(session.batch_size, block)
 
     def count(x: tf.Tensor, indices: tf.Tensor, seed: tf.Tensor, sigma: tf.Tensor, draws: tf.Tensor) -> Any:
         # Making noise costs half as much as a small model. So examples share it, each flipping its own
@@ -127,15 +140,15 @@ def _votes(job: Job, chunk: Chunk, sigma: float, draws: int, stream: int) -> np.
             tf.while_loop(lambda start, _: start < draws, add_block, (0, votes), parallel_iterations=1)[1],
         )
 
-    shared = (np.array([job.seed, stream], "int32"), np.array(sigma, "float32"), np.array(draws, "int32"))
+    shared = (np.array([session.seed, stream], "int32"), np.array(sigma, "float32"), np.array(draws, "int32"))
 
     def compute(*examples: np.ndarray) -> tuple[np.ndarray, ...]:
-        answer = job.graphs.run(("votes", batch), count, examples, *shared)
+        answer = session.graphs.run(("votes", batch), count, examples, *shared)
         if np.isnan(answer[0]).any():
             raise ValueError(f"{NOT_FINITE} Certification adds noise that reaches outside the bounds.")
         return answer
 
-    return job.in_batches(("votes", stream), compute, chunk.x, chunk.indices, size=_EXAMPLES_PER_NOISE)[0]
+    return session.in_batches(("votes", stream), compute, chunk.x, chunk.indices, size=_EXAMPLES_PER_NOISE)[0]
 
 
 def _count_winners(logits: tf.Tensor) -> tf.Tensor:

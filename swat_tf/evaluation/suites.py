@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, ShrinkingPGD, Square
-from swat_tf.session import Job
+from swat_tf.session import Session
+from swat_tf.storage import fingerprint
 
 type Attacks = str | Attack | Sequence[Attack]
 
@@ -95,10 +96,10 @@ def requested(attacks: Attacks) -> Plan:
     return Plan("custom", (*stages, *added), (note,))
 
 
-def fitted(plan: Plan, job: Job, misleading: bool) -> Plan:
+def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, gradient_samples: int) -> Plan:
     """The plan as it will run on this model. `misleading` says that its gradients failed their check."""
-    stages, notes, classifier = list(plan.stages), list(plan.notes), job.classifier
-    if job.is_random and plan.suite != "custom":
+    stages, notes, classifier = list(plan.stages), list(plan.notes), session.classifier
+    if is_random and plan.suite != "custom":
         stages = _for_random_model(plan.suite)
     if not classifier.has_gradients:
         stages = [stage for stage in stages if plan.suite == "custom" and not stage.is_white_box]
@@ -110,7 +111,7 @@ def fitted(plan: Plan, job: Job, misleading: bool) -> Plan:
     if misleading and classifier.has_ramps and classifier.has_own_gradients:
         # A ramp can cancel a true slope, as in x - floor(x).
         stages += [Stage(APGD(30, targets=n), ramps=False, name="own-gradient") for n in (0, 3)]
-    if job.source:
+    if session.source:
         where = next((i for i, stage in enumerate(stages) if not stage.is_white_box), len(stages))
         stages[where:where] = [
             Stage(APGD(30), transfer=True, name="transfer"),
@@ -125,19 +126,25 @@ def fitted(plan: Plan, job: Job, misleading: bool) -> Plan:
     stages += [Stage(attack, takes) for attack in fallbacks if type(attack) not in named]
     if classifier.num_classes < 4 and any(isinstance(s.attack, APGD) and s.attack.targets for s in stages):
         notes.append("With fewer than four classes, apgd-t maximises the margin instead of the logit ratio.")
-    if len(job.example_shape) != 3 and any(
+    if len(session.example_shape) != 3 and any(
         isinstance(s.attack, Square) and s.takes != "blind" for s in stages
     ):
         notes.append(
             "The inputs are not images with channels, so square changes blocks of neighbouring features."
         )
-    if job.gradient_samples > 1:
-        notes.append(f"Each gradient is the average of {job.gradient_samples} passes.")
+    if gradient_samples > 1:
+        notes.append(f"Each gradient is the average of {gradient_samples} passes.")
     return Plan(plan.suite, tuple(_named(stages)), tuple(notes))
 
 
-def describe(plan: Plan) -> list[str]:
-    return [stage.attack.describe() for stage in plan.stages]
+def describe(plan: Plan) -> str | list[str]:
+    """What a folder records. A suite goes by its name, so that a later release can strengthen it."""
+    return [stage.attack.describe() for stage in plan.stages] if plan.suite == "custom" else plan.suite
+
+
+def revision(plan: Plan) -> str:
+    """Changes with our attacks' code, and with that of the user's own in the plan."""
+    return fingerprint.of_attacks() + fingerprint.of_own_code(stage.attack for stage in plan.stages)
 
 
 def _named(stages: list[Stage]) -> list[Stage]:

@@ -1,17 +1,18 @@
 """Robust accuracy: the worst case, for each example, over several attacks."""
 
-import contextlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Unpack
 
 import numpy as np
 
-from swat_tf.classifiers import QueryBudgetExceeded
-from swat_tf.data.stream import Chunk
+from swat_tf.classifiers import LoadOptions, QueryBudgetExceeded
+from swat_tf.data.stream import Examples
 from swat_tf.evaluation import masking, suites
 from swat_tf.evaluation.gradients import has_no_gradient
-from swat_tf.evaluation.runner import Examiner, Verdict, is_correct
+from swat_tf.evaluation.runner import Outcome, SuiteRunner, is_correct
 from swat_tf.results import Evaluation, Gallery, ResultWarning
-from swat_tf.session import Columns, open_job
+from swat_tf.session import Columns, Options, Progress, Session
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
 _GALLERY_SIZE = 12
@@ -29,7 +30,14 @@ def evaluate(
     transfer_from: Any = None,
     gradient_samples: int | None = None,
     keep_examples: bool = True,
-    **options: Any,
+    batch_size: int | None = None,
+    max_examples: int | None = None,
+    seed: int | None = 0,
+    class_names: Sequence[str] | None = None,
+    directory: Location | None = None,
+    progress: Progress | None = None,
+    unseen: bool = False,
+    **loading: Unpack[LoadOptions],
 ) -> Evaluation:
     """Measures how many examples are correct when clean and under every attack tried.
 
@@ -45,11 +53,15 @@ def evaluate(
         transfer_from: Another model with the same classes. Attacks on it are tried on `model` too.
         gradient_samples: How many passes each gradient averages. Defaults to 20 for a random model.
         keep_examples: Keep the adversarial examples and logits. With False, memory stays level.
-        **options: `batch_size`; `max_examples`, a seeded and stratified sample; `seed` (0; None draws one);
-            `class_names`, in the order of the outputs; `directory`, where work is kept so that the same call
-            resumes; `unseen`, True if the model was trained on none of the examples, so that an export
-            which records a held-out side is scored on them all; and `progress`, called with (examples done,
-            total or None, label). All others go to `swat_tf.classifiers.load`.
+        batch_size: By default 16 to 1,024, by the size of an input.
+        max_examples: Attack a seeded, stratified sample of this size.
+        seed: None draws one, and the result records it.
+        class_names: In the order of the outputs. Defaults to what the model records.
+        directory: Keeps each finished batch, so that the same call resumes.
+        progress: Called with (examples done, examples in all or None, label).
+        unseen: The model was trained on none of the examples, so an export that records a held-out side is
+            scored on them all.
+        **loading: How to open the model. See `swat_tf.classifiers.load`.
 
     Example:
         result = swat_tf.evaluate(model, x_test, y_test, epsilon=8 / 255)
@@ -57,66 +69,62 @@ def evaluate(
     """
     plan = suites.requested(attacks)
     settings = {"attacks": suites.describe(plan), "gradient_samples": gradient_samples}
-    with open_job(
-        "evaluation", model, x, y, epsilon, norm, bounds, settings, transfer_from=transfer_from, **options
-    ) as job:
-        tally = None
+    options = Options(
+        norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
+    )
+    with Session("evaluation", model, x, y, epsilon, settings, options, transfer_from) as session:
+        tally = _Tally(SuiteRunner(session, plan, gradient_samples), keep_examples)
         try:
-            for chunk in job.chunks():
-                tally = tally or _Tally(Examiner(job, plan, chunk, gradient_samples), keep_examples)
-                if not tally.add(chunk):
-                    return tally.result(out_of_queries=True)
+            session.is_cut_short = not all(map(tally.add, session.chunks()))
+            if not session.is_cut_short:
+                tally.runner.try_without_limit()
         except QueryBudgetExceeded:
-            if tally is None or not tally.columns:
+            if not tally.columns.count:
                 raise
-            return tally.result(out_of_queries=True)
-        assert tally is not None  # No examples is an error before this.
-        with contextlib.suppress(QueryBudgetExceeded):
-            tally.examiner.try_without_limit()
-            return tally.result()
-        return tally.result(out_of_queries=True)
+            session.is_cut_short = True
+        return tally.result(out_of_queries=session.is_cut_short)
 
 
 class _Tally:
     """The outcome so far."""
 
-    def __init__(self, examiner: Examiner, keep_examples: bool) -> None:
-        self.examiner, self.keep_examples = examiner, keep_examples
+    def __init__(self, runner: SuiteRunner, keep_examples: bool) -> None:
+        self.runner, self.keep_examples = runner, keep_examples
         self.columns = Columns()
         self.gallery = Columns()
-        self.left = np.zeros(len(examiner.plan.stages), "int64")
-        self.shown = np.array([stage.takes != "blind" for stage in examiner.plan.stages])
+        self.left = np.zeros(len(runner.plan.stages), "int64")
+        self.shown = np.array([stage.takes != "blind" for stage in runner.plan.stages])
         self.unfinished = 0
 
-    def add(self, chunk: Chunk) -> bool:
+    def add(self, chunk: Examples) -> bool:
         """Attacks a chunk. False if the query budget ran out."""
-        examiner, job, keep = self.examiner, self.examiner.job, self.keep_examples
-        clean = examiner.clean_logits(chunk)
+        runner, session, keep = self.runner, self.runner.session, self.keep_examples
+        clean = runner.clean_logits(chunk)
         correct = is_correct(clean, chunk.labels)
         targets = chunk.rows(correct)
-        blind = has_no_gradient(job, targets)
-        verdict = examiner.attack(
+        blind = has_no_gradient(session, targets)
+        outcome = runner.attack(
             targets,
             clean[correct],
             blind,
-            job.threat,
+            session.threat,
             own_accuracies=True,
             within_budget=True,
             keep_inputs=keep,
         )
         robust, logits = correct.copy(), clean.copy()
-        robust[correct], logits[correct] = verdict.standing & verdict.is_finished, verdict.logits
-        self._count(verdict)
-        if verdict.is_finished:
-            examiner.record(
-                len(chunk.x), targets, blind, verdict.standing, examiner.broken_without_gradients(verdict)
+        robust[correct], logits[correct] = outcome.standing & outcome.is_finished, outcome.logits
+        self._count(outcome)
+        if outcome.is_finished:
+            runner.record(
+                len(chunk.x), targets, blind, outcome.standing, runner.broken_without_gradients(outcome)
             )
-            examiner.compare_attacks(verdict)
+            runner.compare_attacks(outcome)
         if keep:
             inputs = chunk.x.copy()
-            inputs[correct] = verdict.x
-            rows = np.flatnonzero(correct)[~verdict.standing][: _GALLERY_SIZE - len(self.gallery)]
-            self.gallery.add(rows=rows + len(self.columns), clean=chunk.x[rows], adversarial=inputs[rows])
+            inputs[correct] = outcome.x
+            rows = np.flatnonzero(correct)[~outcome.standing][: _GALLERY_SIZE - self.gallery.count]
+            self.gallery.add(rows=rows + self.columns.count, clean=chunk.x[rows], adversarial=inputs[rows])
             kept = {"adversarial_examples": inputs, "clean_logits": clean, "adversarial_logits": logits}
         self.columns.add(
             labels=chunk.labels,
@@ -127,18 +135,18 @@ class _Tally:
             adversarial_predictions=logits.argmax(axis=1),
             **(kept if keep else {}),
         )
-        return verdict.is_finished
+        return outcome.is_finished
 
-    def _count(self, verdict: Verdict) -> None:
-        plan = self.examiner.plan
+    def _count(self, outcome: Outcome) -> None:
+        plan = self.runner.plan
         own = np.array([plan.suite == "custom" and stage.takes == "all" for stage in plan.stages])
-        left = ~np.where(own[:, None], verdict.broken, np.logical_or.accumulate(verdict.broken))
-        self.left[: verdict.finished] += left[: verdict.finished].sum(axis=1)
-        self.shown |= verdict.tried.any(axis=1)
-        self.unfinished += 0 if verdict.is_finished else int(verdict.standing.sum())
+        left = ~np.where(own[:, None], outcome.broken, np.logical_or.accumulate(outcome.broken))
+        self.left[: outcome.finished] += left[: outcome.finished].sum(axis=1)
+        self.shown |= outcome.tried.any(axis=1)
+        self.unfinished += 0 if outcome.is_finished else int(outcome.standing.sum())
 
-    def result(self, out_of_queries: bool = False) -> Evaluation:
-        plan, evidence, count = self.examiner.plan, self.examiner.evidence, len(self.columns)
+    def result(self, out_of_queries: bool) -> Evaluation:
+        plan, evidence, count = self.runner.plan, self.runner.evidence, self.columns.count
         warnings = masking.warnings(evidence)
         if out_of_queries:
             message = (
@@ -149,7 +157,7 @@ class _Tally:
             warnings.append(ResultWarning("query-budget", message))
         stages = zip(plan.stages, self.left, self.shown, strict=True)
         return Evaluation(
-            **self.examiner.job.facts(warnings, plan.notes),
+            **self.runner.session.facts(warnings, plan.notes),
             **self.columns.joined(),
             suite=plan.suite,
             accuracy_by_attack={stage.name: float(left / count) for stage, left, shown in stages if shown},

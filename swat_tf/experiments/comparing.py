@@ -4,41 +4,44 @@ import collections
 import contextlib
 import copy
 import dataclasses
-import os
 import shutil
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
 from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, subsample
 from swat_tf.evaluation import suites
 from swat_tf.experiments import measuring
-from swat_tf.experiments.experiment import Experiment, announce, as_pair, claimed, describe_failure
+from swat_tf.experiments.experiment import Experiment, announce, as_pair, describe_failure, seed_of
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.comparison import Comparison, Run
 from swat_tf.results.measurement import write_csv
 from swat_tf.serving import export
 from swat_tf.session import Progress
-from swat_tf.storage import documents, fingerprint
+from swat_tf.storage import fingerprint
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import check_details
-from swat_tf.storage.workspace import as_folder
-from swat_tf.tf_compat import graphs
+from swat_tf.storage.workspace import Workspace
+from swat_tf.tf_compat import runtime
 from swat_tf.training import CollapseWarning
 
 DEFAULT_METHODS = ("swat", "sat", "pgd", "natural")
 RESULT_FILE, TABLE_FILE, REPORT_FILE, RUNS = "comparison.json", "comparison.csv", "report.html", "runs"
+_RECORD = "run.json"
 _CURVE_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 
 type Methods = Sequence[str | Method] | Mapping[str, str | Method]
 
 
+@runtime.random_state_kept()
 def compare(
     build_classifier: Callable[..., keras.Model],
     x: Any,
@@ -53,12 +56,19 @@ def compare(
     curve: bool = True,
     epsilons: Sequence[float] | None = None,
     max_examples: int | None = None,
-    directory: str | os.PathLike[str] | None = None,
+    directory: Location | None = None,
     export_models: bool = False,
     details: dict[str, Any] | None = None,
     verbose: bool = True,
     progress: Progress | None = None,
-    **options: Any,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    preset: str | Preset | None = None,
+    norm: str = "linf",
+    bounds: Bounds = (0.0, 1.0),
+    class_names: Sequence[str] | None = None,
+    strategy: tf.distribute.Strategy | None = None,
 ) -> Comparison:
     """Trains each method with each seed, and attacks every model on the same test examples.
 
@@ -71,7 +81,7 @@ def compare(
         test_data: `(x, y)`, or such a dataset.
         epsilon: The budget for training and for the attacks, in the units of the input.
         methods: Names or `Method`s, or a dictionary from a label of your own to either.
-        seeds: A list, or how many to take, counting from `seed`.
+        seeds: A list, or how many to take, counting from `seed`, which None draws afresh.
         attacks: As for `evaluate`. The curves use `"quick"` in place of `"standard"`.
         curve: Whether to measure curves and AUAC.
         epsilons: The curves' budgets. Defaults to the preset's, else from 0 to twice epsilon.
@@ -80,45 +90,55 @@ def compare(
         export_models: Also export each model there, recording `details`.
         verbose: Print a line for each run.
         progress: Called with (runs done, runs in all, label).
-        **options: `epochs`, `batch_size`, `learning_rate`, `preset`, `norm`, `bounds`, `class_names` and
-            `strategy`. See `Experiment`.
+        epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See `Experiment`.
 
     Example:
         result = swat_tf.compare(build, x, y, test_data=(x_test, y_test), epsilon=0.1, seeds=3)
         result.table.loc["swat", "robust_accuracy"]
     """
-    if "method" in options:
-        raise ValueError("List what to compare in `methods`.")
     if export_models and directory is None:
         raise ValueError("`export_models` needs a `directory` to write them in.")
     check_details(details)
-    experiment = Experiment(build_classifier, epsilon, **options)
+    workspace = None if directory is None else Workspace.at(directory)
+    experiment = Experiment(
+        build_classifier,
+        epsilon,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        preset=preset,
+        norm=norm,
+        bounds=bounds,
+        class_names=class_names,
+        strategy=strategy,
+        workspace=workspace,
+    )
     recipes = {label: _recipe(experiment.preset, method) for label, method in _labelled(methods).items()}
-    chosen_seeds, plan = _seeds(seeds, seed or 0), suites.requested(attacks)
+    chosen_seeds, plan = (
+        _seeds(seeds, seed_of(None, workspace) if seed is None else seed),
+        suites.requested(attacks),
+    )
     if epsilons is None and epsilon is None:
         epsilons = experiment.preset.test_epsilons
     grid = experiment.grid(epsilons, _CURVE_MULTIPLES) if curve else None
     (train, test), identity = experiment.read((x, y), as_pair("test_data", test_data))
-    test = subsample(test, None if max_examples is None else whole_number("max_examples", max_examples))
+    test = subsample(test, whole_number("max_examples", max_examples, or_none=True))
     identity |= {"attacks": suites.describe(plan), "epsilons": grid, "max_examples": max_examples}
 
-    folder = None if directory is None else as_folder(directory)
     writes = (RESULT_FILE, TABLE_FILE, REPORT_FILE, RUNS)
     runner = _Runner(
-        experiment, train, test, attacks, grid, folder, (details or {}) if export_models else None
+        experiment, train, test, attacks, grid, workspace, (details or {}) if export_models else None
     )
     jobs = [(label, each) for each in chosen_seeds for label in recipes]
     runs: list[Run] = []
-    with (
-        claimed(folder, "comparison", identity, writes, "comparison") if folder else contextlib.nullcontext()
-    ):
+    with workspace.claimed("comparison", identity, writes) if workspace else contextlib.nullcontext():
         for label, each in jobs:
             if progress:
                 progress(len(runs), len(jobs), f"{label}, seed {each}")
-            with graphs.released():
+            with runtime.graphs_released():
                 runs.append(runner.run(label, recipes[label], each))
             if runs[-1].error:
-                warnings.warn(str(runs[-1]), stacklevel=2)
+                warnings.warn(str(runs[-1]), stacklevel=3)
             elif verbose:
                 announce(runs[-1])
         result = Comparison(
@@ -131,9 +151,9 @@ def compare(
             num_examples=len(test[1]),
             records=sorted(runs, key=lambda run: list(recipes).index(run.method)),
         )
-        if folder:
-            result.save(folder / RESULT_FILE)
-            write_csv(result.table, folder / TABLE_FILE)
+        if workspace:
+            result.save(workspace.path / RESULT_FILE)
+            write_csv(result.table, workspace.path / TABLE_FILE)
     return result
 
 
@@ -185,7 +205,7 @@ class _Runner:
     test: Split
     attacks: suites.Attacks
     epsilons: list[float] | None
-    folder: Path | None
+    workspace: Workspace | None
     export_details: dict[str, Any] | None
 
     def run(self, label: str, recipe: Preset, seed: int) -> Run:
@@ -194,21 +214,22 @@ class _Runner:
         # Named for what the method is, so that a changed method never gets an old result.
         name = f"{type(method).__name__}-{fingerprint.of_config(method)[:12]}"
         name += fingerprint.of_own_code(constructor_arguments(method, Method).values())
-        place = self.folder and self.folder / RUNS / name / f"seed-{seed}"
-        # An edited attack is run again, on the model that is already trained.
-        stages = suites.requested(self.attacks).stages
-        record, stored = f"run{fingerprint.of_own_code(stage.attack for stage in stages)}.json", None
-        if place and (place / record).exists():
-            stored = Run.from_dict(documents.read(place / record, "comparison run") | {"method": label})
-            if self.export_details is None or (place / "model" / "1").exists():
-                return stored
+        place = Workspace(self.workspace.path / RUNS / name / f"seed-{seed}") if self.workspace else None
+        # Once an attack has changed, the model that is already trained is attacked again.
+        revision, stored = suites.revision(suites.requested(self.attacks)), None
+        if place and (record := place.read(_RECORD, "comparison run")) and record.get("revision") == revision:
+            stored = Run.from_dict(record | {"method": label})
+        exported = place.path / "model" if place and self.export_details is not None else None
+        is_to_export = exported is not None and not (exported / "1").exists()
+        if stored and not is_to_export:
+            return stored
         try:
             model, seconds = self._trained(recipe, seed, place)
-            if place and self.export_details is not None and not (place / "model" / "1").exists():
-                export(model, place / "model", details=self.export_details)
+            if exported and is_to_export:
+                export(model, exported, details=self.export_details)
             if stored:
                 return stored
-            scratch = place and place / "attacks"
+            scratch = place.path / "attacks" if place else None
             found = measuring.measure(
                 model, self.test, self.experiment.axis, self.attacks, self.epsilons, scratch
             )
@@ -218,35 +239,34 @@ class _Runner:
             return copy.replace(run, error=describe_failure(error))
         run = copy.replace(run, training_seconds=seconds, measurement=found)
         if place:
-            documents.write(place / record, "comparison run", dataclasses.asdict(run))
-            shutil.rmtree(place / "attacks", ignore_errors=True)
+            place.write(_RECORD, "comparison run", dataclasses.asdict(run) | {"revision": revision})
+            shutil.rmtree(place.path / "attacks", ignore_errors=True)
         return run
 
-    def _trained(self, recipe: Preset, seed: int, place: Path | None) -> tuple[keras.Model, float]:
+    def _trained(self, recipe: Preset, seed: int, place: Workspace | None) -> tuple[keras.Model, float]:
         with self.experiment.scope():
             model = self.experiment.wrap(self.experiment.classifier(seed), recipe, seed)
             model.compile(optimizer=recipe.build_optimizer(len(self.train[1])))
-        clock = _Clock(place and place / "seconds.json")
+        clock, folder = _Clock(place), place.path / "training" if place else None
         # The guard's last word goes into the table.
         with warnings.catch_warnings(action="ignore", category=CollapseWarning):
-            recipe.fit(
-                model, *self.train, verbose=0, callbacks=[clock], directory=place and place / "training"
-            )
+            recipe.fit(model, *self.train, verbose=0, callbacks=[clock], directory=folder)
         return model, sum(clock.seconds)
 
 
 class _Clock(keras.callbacks.Callback):
     """Times each epoch, and keeps the times so that an interrupted run still reports its whole length."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, place: Workspace | None) -> None:
         super().__init__()
-        self._path = path
-        self.seconds = documents.read(path, "training time")["seconds"] if path and path.exists() else []
+        self._place = place
+        stored = place.read("seconds.json", "training time") if place else None
+        self.seconds = stored["seconds"] if stored else []
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._start = time.perf_counter()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.seconds[epoch:] = [time.perf_counter() - self._start]
-        if self._path:
-            documents.write(self._path, "training time", {"seconds": self.seconds})
+        if self._place:
+            self._place.write("seconds.json", "training time", {"seconds": self.seconds})

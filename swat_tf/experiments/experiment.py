@@ -3,29 +3,44 @@
 import contextlib
 import hashlib
 import re
+import secrets
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
 
-import filelock
 import keras
 import numpy as np
 import tensorflow as tf
 
 from swat_tf import presets
 from swat_tf.classifiers.live import declared_input_shape
+from swat_tf.core import seeds
 from swat_tf.core.checks import positive_number, whole_number
 from swat_tf.core.configurable import parameters_of
 from swat_tf.core.threat import Axis, Bounds, Threat
 from swat_tf.data import Split, stream
-from swat_tf.data.examples import as_labels
 from swat_tf.methods import Method
 from swat_tf.results import display
 from swat_tf.results.curve import sorted_epsilons
-from swat_tf.storage import fingerprint, workspace
+from swat_tf.storage import fingerprint
+from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel, replicas
+
+
+class TrainingOptions(TypedDict, total=False):
+    """The arguments of `Experiment` that a hypermodel passes on."""
+
+    preset: str | presets.Preset | None
+    method: str | Method | None
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    norm: str
+    bounds: Bounds
+    class_names: Sequence[str] | None
+    strategy: tf.distribute.Strategy | None
+    workspace: Workspace | None
 
 
 class Experiment:
@@ -38,6 +53,7 @@ class Experiment:
         method, epochs, batch_size, learning_rate: Replace the preset's.
         norm, bounds, class_names: As for `AdversarialModel`.
         strategy: A distribution strategy on this machine. Defaults to the one in scope.
+        workspace: The folder whose recorded defaults apply.
     """
 
     def __init__(
@@ -54,6 +70,7 @@ class Experiment:
         bounds: Bounds = (0.0, 1.0),
         class_names: Sequence[str] | None = None,
         strategy: tf.distribute.Strategy | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
         if isinstance(build_classifier, keras.Layer) or not callable(build_classifier):
             raise ValueError("`build_classifier` must be a function that returns a new model at each call.")
@@ -67,10 +84,11 @@ class Experiment:
         self.preset = (preset or presets.Preset(name="default", data=None, epsilon=0.0)).replace(
             epsilon=self.threat.epsilon,
             method=method,
-            epochs=None if epochs is None else whole_number("epochs", epochs),
-            batch_size=None if batch_size is None else whole_number("batch_size", batch_size),
+            epochs=whole_number("epochs", epochs, or_none=True),
+            batch_size=whole_number("batch_size", batch_size, or_none=True),
             learning_rate=None if learning_rate is None else positive_number("learning_rate", learning_rate),
         )
+        self.preset = self.preset.as_begun_in(workspace) if workspace else self.preset
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.strategy = strategy or (tf.distribute.get_strategy() if tf.distribute.has_strategy() else None)
         if self.strategy and replicas.are_several(self.strategy):
@@ -146,16 +164,12 @@ class Experiment:
         }
 
     def _arrays(self, model: AdversarialModel, x: Any, y: Any) -> Split:
-        self.threat.check_columns(x)
-        source = stream.Source(x, y, declared_input_shape(model.classifier), None)
-        model.build((None, *source.example_shape))
-        if source.example_shape != model.example_shape:
+        source = stream.Source(x, y, self.threat, declared_input_shape(model.classifier))
+        if model.example_shape not in (None, source.example_shape):
             raise ValueError(
                 f"The examples differ in shape: {model.example_shape} and {source.example_shape}."
             )
-        chunks = list(source.read(lambda y, n: as_labels(y, n, model.network.num_classes, self.class_names)))
-        inputs, labels, _ = chunks[0] if len(chunks) == 1 else stream.Chunk.join(chunks)
-        self.threat.check_inputs(inputs)
+        inputs, labels, _ = source.read_all(model.prepare(source.example_shape), self.class_names)
         if source.in_memory:
             return inputs, labels
         # A dataset may shuffle itself, and must still be the same data when the work resumes.
@@ -178,19 +192,10 @@ def as_pair(name: str, data: Any) -> tuple[Any, Any]:
     return data[0], data[1]
 
 
-@contextlib.contextmanager
-def claimed(
-    folder: Path, kind: str, identity: dict[str, Any], writes: Sequence[str], user: str, **defaults: Any
-) -> Iterator[dict[str, Any]]:
-    """`resume.open_folder`, but refuses to overwrite others' files, or to let `user` in twice at once."""
-    workspace.refuse_other_work(folder, [name for name in writes if (folder / name).exists()])
-    chosen = workspace.open_folder(folder, kind, identity, defaults)
-    try:
-        lock = filelock.FileLock(folder / f".{user}.lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise ValueError(f"Another process is running the {kind} in {folder}. Wait for it to end.") from None
-    with lock:
-        yield chosen
+def seed_of(seed: int | None, workspace: Workspace | None) -> int:
+    """For None, the one that the folder began with, or one from the system, which no seeding fixes."""
+    chosen = secrets.randbits(31) if seed is None else seeds.resolve(seed)
+    return workspace.default("seed", chosen) if workspace else chosen
 
 
 def describe_failure(error: Exception) -> str:

@@ -1,7 +1,7 @@
 """Adversarial training with domain adaptation."""
 
 import copy
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
@@ -9,7 +9,7 @@ import tensorflow as tf
 from swat_tf import layers
 from swat_tf.attacks import FGSM
 from swat_tf.core.objectives import logit_of
-from swat_tf.methods.base import Batch, Method, Shard, Updates, not_negative
+from swat_tf.methods.base import Batch, Method, MethodOptions, Shard, Updates, not_negative
 
 CENTER_RATE = 0.1
 
@@ -26,7 +26,7 @@ class ATDA(Method):
 
     default_attack = FGSM()
 
-    def __init__(self, weight: float = 1 / 3, margin: bool = True, **options: Any) -> None:
+    def __init__(self, weight: float = 1 / 3, margin: bool = True, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)
         self.margin = margin

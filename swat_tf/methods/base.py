@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import keras
 import tensorflow as tf
@@ -97,6 +97,14 @@ GUARDED: Literal["guarded"] = "guarded"
 
 type AttackChoice = Attack | Literal["guarded"] | None
 type Updates = list[tuple[keras.Variable, tf.Tensor]]
+
+
+class MethodOptions(TypedDict, total=False):
+    """What every method takes. See `Method`."""
+
+    attack: AttackChoice
+    warmup: float
+    weight_perturbation: float
 
 
 class Method(keras.layers.Layer):

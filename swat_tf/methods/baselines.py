@@ -1,13 +1,13 @@
 """Training on the plain loss: of clean, noisy or adversarial examples, or of two of those."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from swat_tf.attacks import FGSM, PGD
 from swat_tf.core import seeds
-from swat_tf.methods.base import AttackChoice, Batch, Method, Shard, not_negative
+from swat_tf.methods.base import AttackChoice, Batch, Method, MethodOptions, Shard, not_negative
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
@@ -47,7 +47,7 @@ class Mixed(Method):
 
     default_attack = FGSM()
 
-    def __init__(self, weight: float = 0.5, **options: Any) -> None:
+    def __init__(self, weight: float = 0.5, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)
 
@@ -64,7 +64,7 @@ class Gaussian(Method):
 
     default_attack = None
 
-    def __init__(self, sigma: float = 0.25, **options: Any) -> None:
+    def __init__(self, sigma: float = 0.25, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.sigma = not_negative("sigma", sigma)
 

@@ -1,7 +1,7 @@
 """Methods that ask for the same answer on each example and on its adversarial counterpart."""
 
 import copy
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
@@ -9,7 +9,7 @@ import tensorflow as tf
 from swat_tf.attacks import Attack, Task
 from swat_tf.attacks.descent import descend
 from swat_tf.core.objectives import logit_of, rival_logits
-from swat_tf.methods.base import Batch, Method, Shard, not_negative
+from swat_tf.methods.base import Batch, Method, MethodOptions, Shard, not_negative
 from swat_tf.methods.baselines import seven_step_pgd
 
 
@@ -25,7 +25,7 @@ class ALP(Method):
     attacks_in_training_mode = False
     joint_pass = True
 
-    def __init__(self, weight: float = 0.5, **options: Any) -> None:
+    def __init__(self, weight: float = 0.5, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)
 
@@ -67,7 +67,7 @@ class TRADES(Method):
     default_attack = NearStartPGD()
     attacks_in_training_mode = False
 
-    def __init__(self, weight: float = 6.0, **options: Any) -> None:
+    def __init__(self, weight: float = 6.0, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)
 
@@ -94,7 +94,7 @@ class MART(Method):
     default_attack = NearStartPGD()
     attacks_in_training_mode = False
 
-    def __init__(self, weight: float = 5.0, **options: Any) -> None:
+    def __init__(self, weight: float = 5.0, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)
 

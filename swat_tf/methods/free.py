@@ -1,12 +1,12 @@
 """Free adversarial training."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
-from swat_tf.methods.base import Batch, Method, Shard, Updates
+from swat_tf.methods.base import Batch, Method, MethodOptions, Shard, Updates
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
@@ -26,7 +26,7 @@ class Free(Method):
     default_attack = None
     replays: int
 
-    def __init__(self, replays: int = 8, memory: int = 128, **options: Any) -> None:
+    def __init__(self, replays: int = 8, memory: int = 128, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.replays = whole_number("replays", replays)
         self.memory = whole_number("memory", memory)

@@ -1,11 +1,11 @@
 """The prototype conformity loss."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
-from swat_tf.methods.base import Batch, Method, Pass, Updates, not_negative
+from swat_tf.methods.base import Batch, Method, MethodOptions, Pass, Updates, not_negative
 
 PULL_RATE = 0.5
 
@@ -22,7 +22,7 @@ class PC(Method):
     default_attack = None
     attacks_in_training_mode = False
 
-    def __init__(self, repulsion: float = 1e-4, **options: Any) -> None:
+    def __init__(self, repulsion: float = 1e-4, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.repulsion = not_negative("repulsion", repulsion)
         self.joint_pass = self.attack is not None

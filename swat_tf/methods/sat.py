@@ -1,12 +1,12 @@
 """Sinkhorn adversarial training."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from swat_tf import layers
-from swat_tf.methods.base import Batch, Method, not_negative
+from swat_tf.methods.base import Batch, Method, MethodOptions, not_negative
 from swat_tf.methods.baselines import seven_step_pgd
 
 
@@ -21,7 +21,11 @@ class SAT(Method):
     default_attack = seven_step_pgd()
 
     def __init__(
-        self, weight: float = 1.0, regularization: float = 1.0, form: str = "transport", **options: Any
+        self,
+        weight: float = 1.0,
+        regularization: float = 1.0,
+        form: str = "transport",
+        **options: Unpack[MethodOptions],
     ) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)

@@ -1,6 +1,6 @@
 """Remedies for the collapse that training against one step suffers."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
@@ -9,7 +9,7 @@ from swat_tf.attacks import Attack, Task
 from swat_tf.core.ball import per_example
 from swat_tf.core.checks import whole_number
 from swat_tf.core.objectives import is_correct
-from swat_tf.methods.base import Shard
+from swat_tf.methods.base import MethodOptions, Shard
 from swat_tf.methods.baselines import Fast, Madry
 
 
@@ -44,7 +44,7 @@ class SSAT(Fast):
 
     attacks_in_training_mode = False
 
-    def __init__(self, checkpoints: int = 3, **options: Any) -> None:
+    def __init__(self, checkpoints: int = 3, **options: Unpack[MethodOptions]) -> None:
         super().__init__(**options)
         self.checkpoints = whole_number("checkpoints", checkpoints)
 

@@ -1,12 +1,12 @@
 """Sliced Wasserstein adversarial training."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import tensorflow as tf
 
 from swat_tf import layers
-from swat_tf.methods.base import Batch, Method, not_negative
+from swat_tf.methods.base import Batch, Method, MethodOptions, not_negative
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
@@ -34,7 +34,7 @@ class SWAT(Method):
         *,
         clean_weight: float = 0.25,
         distance: layers.Distance | None = None,
-        **options: Any,
+        **options: Unpack[MethodOptions],
     ) -> None:
         super().__init__(**options)
         self.weight = not_negative("weight", weight)

@@ -57,6 +57,15 @@ class SteppedSGD:
         return CoupledSGD(learning_rate=schedule, momentum=self.momentum, coupled_decay=self.weight_decay)
 
 
+def to_dict(optimizer: WarmCosineAdam | SteppedSGD) -> dict[str, Any]:
+    return {"type": type(optimizer).__name__, **dataclasses.asdict(optimizer)}
+
+
+def from_dict(stored: dict[str, Any]) -> WarmCosineAdam | SteppedSGD:
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in (WarmCosineAdam, WarmCosineAdamW, SteppedSGD)}
+    return kinds[stored["type"]](**{name: value for name, value in stored.items() if name != "type"})
+
+
 @keras.saving.register_keras_serializable(package="swat_tf")
 class CoupledSGD(keras.optimizers.SGD):
     """SGD that adds `coupled_decay` × weight to each gradient, which is what the papers mean by weight decay.

@@ -2,19 +2,37 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from swat_tf import methods, networks
-from swat_tf.attacks import PGD
+from swat_tf.attacks import PGD, Attack
 from swat_tf.core import seeds
+from swat_tf.core.threat import Bounds
 from swat_tf.data import Data
+from swat_tf.presets import optimizers
 from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam
+from swat_tf.storage import fingerprint
+from swat_tf.storage.atomic import Location
+from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel
+
+_DEFAULT_OPTIMIZER = WarmCosineAdam(0.006)
+
+
+class ModelOptions(TypedDict, total=False):
+    """The arguments of `AdversarialModel` that a preset leaves open."""
+
+    norm: str
+    bounds: Bounds
+    class_names: Sequence[str] | None
+    validation_attack: Attack | None
+    training_epsilon: Any
+    name: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +66,7 @@ class Preset:
         baseline_pgd: The attack of the `pgd` method when it stands in for this preset's own.
         test_pgd, test_epsilons: The attack and the grid of the paper's accuracy curve.
         stated: The fields that a paper or its authors' code gives. We chose the others.
+        given: The fields that `replace` has set. They are no longer left to our defaults.
     """
 
     name: str
@@ -60,11 +79,12 @@ class Preset:
     epochs: int = 10
     batch_size: int = 128
     augment: bool = False
-    optimizer: WarmCosineAdam | SteppedSGD = dataclasses.field(default_factory=WarmCosineAdam)
+    optimizer: WarmCosineAdam | SteppedSGD = _DEFAULT_OPTIMIZER
     baseline_pgd: Steps = Steps(7, 1 / 4)
     test_pgd: Steps | None = None
     test_epsilons: tuple[float, ...] | None = None
     stated: frozenset[str] = frozenset()
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1:
@@ -90,7 +110,17 @@ class Preset:
             changes.setdefault("network_options", scaling)
         changed = copy.replace(self, **changes)
         kept = {name for name in self.stated if np.array_equal(getattr(self, name), getattr(changed, name))}
-        return copy.replace(changed, stated=frozenset(kept))
+        return copy.replace(changed, stated=frozenset(kept), given=self.given.union(changes))
+
+    def as_begun_in(self, workspace: Workspace) -> Preset:
+        """With the defaults that the folder began with, in place of today's. A new folder records today's."""
+        today = {name: getattr(Preset, name) for name in ("epochs", "batch_size", "optimizer")}
+        begun: Any = workspace.default(
+            "recipe", today | {"optimizer": optimizers.to_dict(today["optimizer"])}
+        )
+        begun = begun | {"optimizer": optimizers.from_dict(begun["optimizer"])}
+        left = [name for name in today.keys() - self.given if getattr(self, name) == today[name]]
+        return copy.replace(self, **{name: begun[name] for name in left})
 
     def build_classifier(self, data: Data) -> keras.Model:
         """A new network for `data`. For tables and sequences it standardises each feature itself."""
@@ -111,7 +141,12 @@ class Preset:
         return self.optimizer.build(steps=self.epochs * -(-examples // self.batch_size) * updates_per_batch)
 
     def build_model(
-        self, data: Data, classifier: keras.Model | None = None, *, seed: int | None = None, **options: Any
+        self,
+        data: Data,
+        classifier: keras.Model | None = None,
+        *,
+        seed: int | None = None,
+        **options: Unpack[ModelOptions],
     ) -> AdversarialModel:
         """A compiled model, scheduled for `data.train`. Hold out any validation examples from that first.
 
@@ -128,17 +163,36 @@ class Preset:
             if seed is not None:
                 keras.utils.set_random_seed(seed)
             classifier = self.build_classifier(data)
-        options = {"bounds": data.bounds, "class_names": data.class_names, **options}
-        model = AdversarialModel(classifier, self.epsilon, method=self.build_method(), seed=seed, **options)
+        chosen: Any = {"bounds": data.bounds, "class_names": data.class_names, **options}
+        model = AdversarialModel(classifier, self.epsilon, method=self.build_method(), seed=seed, **chosen)
         model.compile(optimizer=self.build_optimizer(len(data.train[1])))
         return model
 
     def fit(
-        self, model: AdversarialModel, x: np.ndarray, y: np.ndarray, **options: Any
+        self,
+        model: AdversarialModel,
+        x: np.ndarray,
+        y: np.ndarray,
+        *,
+        directory: Location | None = None,
+        **options: Any,
     ) -> keras.callbacks.History:
         """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
-        options = {"epochs": self.epochs, "batch_size": self.batch_size, **options}
-        return model.fit(x, y, augment=crop_and_flip if self.augment else None, **options)
+        workspace = None if directory is None else Workspace.at(directory)
+        begun = self.as_begun_in(workspace) if workspace else self
+        if begun.optimizer != self.optimizer and self._scheduled(model, len(x)):
+            with model.distribute_strategy.scope():
+                compiled = keras.saving.deserialize_keras_object(model.get_compile_config())
+                model.compile(**compiled | {"optimizer": begun.build_optimizer(len(x))})
+        options = {"epochs": begun.epochs, "batch_size": begun.batch_size, **options}
+        return model.fit(
+            x, y, augment=crop_and_flip if self.augment else None, directory=workspace, **options
+        )
+
+    def _scheduled(self, model: AdversarialModel, examples: int) -> bool:
+        """Whether the model has this preset's optimizer, and not one of the user's."""
+        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        return fingerprint.of_config(optimizer) == fingerprint.of_config(self.build_optimizer(examples))
 
 
 # The same recipe with and without labels, which share the paper's lambda.

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from swat_tf.data import Data
-from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdamW
+from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam, WarmCosineAdamW
 from swat_tf.presets.recipe import Preset, Steps
 
 _FASHION_MNIST = {"mean": 0.286, "std": 0.353}
@@ -17,7 +17,7 @@ def _grid(step: float, count: int) -> tuple[float, ...]:
 
 
 # Lee et al. (2024) give no optimizer, batch size, length or augmentation. The epochs are those of ATDA, whose
-# networks they use; the rest is our default.
+# networks they use; we chose the rest.
 _SWAT_STATES = frozenset(
     {"data", "network", "method", "method_options", "epsilon", "baseline_pgd", "test_pgd", "test_epsilons"}
 )
@@ -26,6 +26,7 @@ _SWAT = [
         name="swat-paper-fashion-mnist",
         data="fashion-mnist",
         method="swat-paper",
+        optimizer=WarmCosineAdam(0.003),
         method_options={"weight": 0.5},
         epsilon=0.1,
         epochs=50,
@@ -38,6 +39,7 @@ _SWAT = [
         name="swat-paper-svhn",
         data="svhn",
         method="swat-paper",
+        optimizer=WarmCosineAdam(0.003),
         method_options={"weight": 0.5},
         epsilon=0.02,
         epochs=50,
@@ -51,6 +53,7 @@ _SWAT = [
         data="cifar10",
         network="all-convolutional",
         method="swat-paper",
+        optimizer=WarmCosineAdam(0.003),
         method_options={"weight": 1.0},
         epsilon=8 / 255,
         epochs=150,

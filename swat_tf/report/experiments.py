@@ -1,6 +1,5 @@
 """The reports on many runs: a search's winner and Pareto front, and a comparison's table and curves."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,7 @@ _AXES = {LAMBDA: "Lambda", TRAINING_EPSILON: "Training epsilon", LEARNING_RATE: 
 
 
 def write_search(
-    path: str | os.PathLike[str],
+    path: atomic.Location,
     search: SearchResult,
     *,
     tests: Mapping[str, Evaluation] | None = None,
@@ -48,8 +47,7 @@ def write_search(
         landscape=_landscape(scored) if {LAMBDA, TRAINING_EPSILON} <= set(varied) else None,
         by_setting=[_by_setting(search, scored, name) for name in varied],
     )
-    atomic.write_bytes(path, html.encode())
-    return Path(path)
+    return page.write(path, html)
 
 
 def _trade_off(search: SearchResult, trials: Sequence[Trial]) -> plots.Picture:
@@ -132,7 +130,7 @@ def _setting_axis(axes: Any, which: str, name: str, trials: Sequence[Trial]) -> 
 
 
 def write_comparison(
-    path: str | os.PathLike[str],
+    path: atomic.Location,
     comparison: Comparison,
     *,
     title: str = "Comparison of training methods",
@@ -142,8 +140,7 @@ def write_comparison(
     html = page.render(
         "comparison.html", title=title, facts=facts or {}, comparison=comparison, curves=_curves(comparison)
     )
-    atomic.write_bytes(path, html.encode())
-    return Path(path)
+    return page.write(path, html)
 
 
 def _curves(comparison: Comparison) -> plots.Picture | None:

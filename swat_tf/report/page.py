@@ -2,11 +2,13 @@
 
 import functools
 import importlib
+from pathlib import Path
 from typing import Any
 
 from swat_tf.core import checks
 from swat_tf.results import interval
 from swat_tf.results.display import percent, printable
+from swat_tf.storage import atomic
 
 
 def check_installed() -> None:
@@ -20,6 +22,11 @@ def render(template: str, **context: Any) -> str:
     """One page. `base.html` takes `title`, and `facts`: labels and values for under the title."""
     check_installed()
     return _environment().get_template(template).render(context)
+
+
+def write(path: atomic.Location, html: str) -> Path:
+    atomic.write_bytes(path, html.encode())
+    return Path(path).expanduser()
 
 
 def number(value: float) -> str:

@@ -1,6 +1,5 @@
 """The report on one model: any of its evaluations, curves, distortions and certificates."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,21 +15,29 @@ from swat_tf.storage import atomic
 
 _KINDS = (Evaluation, Curve, Distortion, Certification)
 _RADII_DRAWN = 200
+_TITLE = "Robustness report"
 
 
-def write(path: str | os.PathLike[str], *results: Result, **options: Any) -> Path:
-    """Writes `render(*results, **options)` to one HTML file, atomically.
+def write(
+    path: atomic.Location,
+    *results: Result,
+    title: str = _TITLE,
+    data: Data | None = None,
+    gallery: bool | None = None,
+    facts: Mapping[str, object] | None = None,
+    gate: tuple[bool, str] | None = None,
+) -> Path:
+    """Writes what `render` gives to one HTML file, atomically.
 
     Example:
         swat_tf.report.write("report.html", swat_tf.evaluate(model, x, y, epsilon=0.1), title="Fashion")
     """
-    atomic.write_bytes(path, render(*results, **options).encode())
-    return Path(path).expanduser()
+    return page.write(path, render(*results, title=title, data=data, gallery=gallery, facts=facts, gate=gate))
 
 
 def render(
     *results: Result,
-    title: str = "Robustness report",
+    title: str = _TITLE,
     data: Data | None = None,
     gallery: bool | None = None,
     facts: Mapping[str, object] | None = None,

@@ -1,10 +1,6 @@
-"""Plain result objects. They print as tables, and save as JSON that holds no inputs or paths."""
+"""Plain result objects. They print as tables, and save as JSON that holds no inputs, labels or paths."""
 
-import os
-from pathlib import Path
 from typing import Any
-
-import orjson
 
 from swat_tf.results.base import Result, interval
 from swat_tf.results.certification import Certification
@@ -14,6 +10,8 @@ from swat_tf.results.distortion import Distortion
 from swat_tf.results.evaluation import Evaluation, Gallery
 from swat_tf.results.trials import SearchResult
 from swat_tf.results.trust import Gate, ResultWarning
+from swat_tf.storage import documents
+from swat_tf.storage.atomic import Location
 
 __all__ = [
     "Certification",
@@ -32,12 +30,13 @@ __all__ = [
 ]
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: Location) -> Any:
     """Opens any saved result: of an evaluation or its kin, a search, or a comparison."""
-    classes: list[Any] = [SearchResult, Comparison, *Result.__subclasses__()]
-    kinds = {cls.kind: cls for cls in classes}
-    try:
-        kind = kinds[orjson.loads(Path(path).expanduser().read_bytes())["format"]]
-    except orjson.JSONDecodeError, KeyError, TypeError:
-        raise ValueError(f"{path} is not a swat-tf result.") from None
-    return kind.load(path)
+
+    def parse(document: Any) -> Any:
+        for kind in (Evaluation, Curve, Distortion, Certification, SearchResult, Comparison):
+            if isinstance(document, dict) and document.get("format") == kind.kind:
+                return kind.from_dict(document)
+        raise ValueError("It is not a swat-tf result.")
+
+    return documents.parse(path, parse)

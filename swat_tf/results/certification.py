@@ -3,15 +3,21 @@
 import dataclasses
 import statistics
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from swat_tf.core.checks import positive_number
-from swat_tf.results.base import FLOATS, INTEGERS, Result
+from swat_tf.results.base import BOOLEANS, FLOATS, LABELS, Result
 from swat_tf.results.display import Block, Table
-from swat_tf.results.trust import Gate
+from swat_tf.results.trust import Gate, Tally
 
 ABSTAINED = -1
+
+
+def ceiling(sigma: float, draws: int, alpha: float) -> float:
+    """The radius when every draw agrees. Only more draws or a larger sigma raise it."""
+    return max(sigma * statistics.NormalDist().inv_cdf(alpha ** (1 / draws)), 0.0)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -32,8 +38,13 @@ class Certification(Result):
     sigma: float
     draws: int
     alpha: float
-    predictions: np.ndarray = dataclasses.field(metadata=INTEGERS)
+    predictions: Any = dataclasses.field(default=None, metadata=LABELS)
     radii: np.ndarray = dataclasses.field(metadata=FLOATS)
+    correct: Any = dataclasses.field(default=None, metadata=BOOLEANS)
+
+    def __post_init__(self) -> None:
+        if self.correct is None:
+            self.correct = self.predictions == self.labels
 
     def accuracy_at(self, radius: float) -> float:
         """The fraction of examples that are correct and certified to at least this radius."""
@@ -42,25 +53,25 @@ class Certification(Result):
     def gate(self, threshold: float, radius: float, allow_warnings: Collection[str] = ()) -> Gate:
         """As `Evaluation.gate`, for the accuracy at this radius."""
         name = f"Certified accuracy at radius {radius:g}"
-        return self._gate(name, self._certified(radius), self.labels, threshold, allow_warnings)
+        self._need_labels("the gate")
+        return self._gate(name, Tally.of(self._certified(radius), self.labels), threshold, allow_warnings)
 
     def _certified(self, radius: float) -> np.ndarray:
         radius = positive_number("radius", radius, or_zero=True)
-        return (self.predictions == self.labels) & (self.radii >= radius)
+        return self.correct & (self.radii >= radius)
 
     @property
     def max_radius(self) -> float:
-        """The ceiling: the radius when every draw agrees. Only more draws or a larger sigma raise it."""
-        return max(self.sigma * statistics.NormalDist().inv_cdf(self.alpha ** (1 / self.draws)), 0.0)
+        return ceiling(self.sigma, self.draws, self.alpha)
 
     @property
     def mean_radius(self) -> float:
         """The average certified radius, with wrong and abstained examples as 0."""
-        return float(np.mean(self.radii * (self.predictions == self.labels)))
+        return float(np.mean(self.radii * self.correct))
 
     @property
     def abstention_rate(self) -> float:
-        return float(np.mean(self.predictions == ABSTAINED))
+        return float(np.mean(self.radii == 0))
 
     @property
     def certified_accuracy(self) -> list[tuple[float, float]]:

@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-import os
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from swat_tf.core.threat import Threat
 from swat_tf.results import display
+from swat_tf.results.base import Document
 from swat_tf.results.display import percent
 from swat_tf.results.measurement import FIGURES, Measured, Measurement, columns
 from swat_tf.storage import documents
@@ -16,7 +16,6 @@ from swat_tf.storage import documents
 if TYPE_CHECKING:
     import pandas as pd
 
-KIND = "comparison result"
 _HEADINGS = dict(zip(FIGURES, ("Clean", "FGSM", "Robust", "AUAC"), strict=True))
 
 
@@ -40,7 +39,7 @@ class Run(Measured):
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class Comparison(display.Displayed):
+class Comparison(Document):
     """Several methods on one network, data set and budget. It holds no inputs and no paths.
 
     Attributes:
@@ -50,7 +49,7 @@ class Comparison(display.Displayed):
         records: One for each method and seed.
     """
 
-    kind = KIND
+    kind = "comparison result"
 
     threat: Threat
     attacks: str
@@ -124,14 +123,11 @@ class Comparison(display.Displayed):
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         stored |= {"threat": self.threat.to_dict(), "runs": stored.pop("records")}
         contents = {"table": self.table.reset_index().to_dict("records"), **stored}
-        return documents.plain(documents.stamp(KIND, contents))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        documents.write(path, KIND, self.to_dict())
+        return documents.plain(documents.stamp(self.kind, contents))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        stored = documents.read(path, KIND)
+    def from_dict(cls, document: dict[str, Any]) -> Self:
+        stored = documents.unstamp(cls.kind, document)
         stored |= {"threat": Threat(**stored["threat"]), "records": list(map(Run.from_dict, stored["runs"]))}
         return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
 

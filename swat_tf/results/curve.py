@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 from numpy.typing import ArrayLike
 
-from swat_tf.results import trust
 from swat_tf.results.base import BOOLEANS, NOT_SAVED, Result, interval
 from swat_tf.results.display import Block, Table, percent
 
@@ -39,7 +38,6 @@ class Curve(Result):
     Attributes:
         epsilons: The budgets, sorted.
         protocol: `"worst-case"` or `"poster"`.
-        correct: Whether each clean example is classified correctly.
         robust: Whether each example survives each budget, with shape (examples, epsilons).
         adversarial_examples: If kept, the mistake at the smallest budget with one, else the clean input.
     """
@@ -50,13 +48,8 @@ class Curve(Result):
     epsilons: list[float]
     suite: str
     protocol: str
-    correct: np.ndarray = dataclasses.field(metadata=BOOLEANS)
     robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
     adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
-
-    @property
-    def clean_accuracy(self) -> float:
-        return float(self.correct.mean())
 
     @property
     def accuracies(self) -> list[float]:
@@ -78,8 +71,14 @@ class Curve(Result):
     @property
     def balanced_auac(self) -> float:
         """The area under the curve of the mean over the classes."""
-        passes = {0.0: self.correct, **dict(zip(self.epsilons, self.robust.T, strict=True))}
-        return auac(list(passes), [trust.balanced(each, self.labels) for each in passes.values()])
+        points = {
+            epsilon: tally.balanced
+            for epsilon, tally in zip([0.0, *self.epsilons], self.tallies, strict=True)
+        }
+        return auac(list(points), list(points.values()))
+
+    def _passes(self) -> list[np.ndarray]:
+        return [self.correct, *self.robust.T]
 
     def _blocks(self) -> list[Block]:
         points = zip(self.epsilons, self.accuracies, strict=True)

@@ -14,7 +14,6 @@ class Distortion(Result):
 
     Attributes:
         attack: The attack and its settings.
-        correct: Whether each clean example is classified correctly.
         success: Whether each example was correct, and the attack found a mistake.
         distances: The L1, L2 and L-infinity distortion, with shape (examples, 3). NaN without success.
         adversarial_examples: If kept, one per example: the clean input where none was found.
@@ -24,7 +23,6 @@ class Distortion(Result):
     summary = ("l1", "l2", "linf", "success_rate", "clean_accuracy", "accuracy")
 
     attack: str
-    correct: np.ndarray = dataclasses.field(metadata=BOOLEANS)
     success: np.ndarray = dataclasses.field(metadata=BOOLEANS)
     distances: np.ndarray = dataclasses.field(metadata=FLOATS)
     adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
@@ -44,10 +42,6 @@ class Distortion(Result):
     @property
     def success_rate(self) -> float:
         return _mean(self.success[self.correct])
-
-    @property
-    def clean_accuracy(self) -> float:
-        return _mean(self.correct)
 
     @property
     def accuracy(self) -> float:

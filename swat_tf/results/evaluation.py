@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from swat_tf.results import trust
-from swat_tf.results.base import BOOLEANS, INTEGERS, NOT_SAVED, Result, interval
+from swat_tf.results.base import BOOLEANS, LABELS, NOT_SAVED, Result, interval
 from swat_tf.results.curve import Curve
 from swat_tf.results.display import Block, Table, percent
 from swat_tf.results.distortion import Distortion
@@ -31,7 +31,6 @@ class Evaluation(Result):
         suite: `"standard"`, `"quick"`, or `"custom"` for a list of attacks.
         accuracy_by_attack: In a suite, what is left after each attack and all before it. For a list, each
             attack's own accuracy. `"fgsm"` is always FGSM's own.
-        correct: Whether each clean example is classified correctly.
         robust: Whether each example is correct when clean and under every attack.
         predictions: The class given to each clean example.
         adversarial_predictions: The class given to each of `adversarial_examples`.
@@ -52,10 +51,9 @@ class Evaluation(Result):
 
     suite: str
     accuracy_by_attack: dict[str, float]
-    correct: np.ndarray = dataclasses.field(metadata=BOOLEANS)
     robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
-    predictions: np.ndarray = dataclasses.field(metadata=INTEGERS)
-    adversarial_predictions: np.ndarray = dataclasses.field(metadata=INTEGERS)
+    predictions: Any = dataclasses.field(default=None, metadata=LABELS)
+    adversarial_predictions: Any = dataclasses.field(default=None, metadata=LABELS)
     adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
     clean_logits: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
     adversarial_logits: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
@@ -66,22 +64,18 @@ class Evaluation(Result):
         return self.threat.epsilon
 
     @property
-    def clean_accuracy(self) -> float:
-        return float(self.correct.mean())
-
-    @property
     def robust_accuracy(self) -> float:
         return float(self.robust.mean())
 
     @property
     def balanced_robust_accuracy(self) -> float:
         """The mean of the classes' robust accuracies. A constant answer can't do well on it."""
-        return trust.balanced(self.robust, self.labels)
+        return self.tallies[1].balanced
 
     @property
     def robust_score(self) -> float:
         """The lower of the plain and the balanced robust accuracy. Gates and searches go by this."""
-        return trust.score(self.robust, self.labels)
+        return self.tallies[1].score
 
     @property
     def clean_interval(self) -> tuple[float, float]:
@@ -95,22 +89,23 @@ class Evaluation(Result):
     @property
     def accuracy_by_class(self) -> dict[str, dict[str, float]]:
         """For each class in the data, its number of `examples` and its `clean` and `robust` accuracy."""
-        labels, members, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
-        clean, robust = (np.bincount(members, right) / counts for right in (self.correct, self.robust))
+        clean, robust = self.tallies
         return {
-            self.class_name(label): {"examples": int(count), "clean": float(c), "robust": float(r)}
-            for label, count, c, r in zip(labels, counts, clean, robust, strict=True)
+            self.class_name(label): {"examples": count, "clean": c / count, "robust": r / count}
+            for label, count, c, r in zip(*clean, robust.passed, strict=True)
         }
 
     def gate(self, threshold: float, allow_warnings: Collection[str] = ()) -> trust.Gate:
         """Passes if `robust_score` reaches `threshold`, the work is complete, and no doubt is left."""
-        return self._gate("Robust accuracy", self.robust, self.labels, threshold, allow_warnings)
+        return self._gate("Robust accuracy", self.tallies[1], threshold, allow_warnings)
 
     def include(self, other: Curve | Distortion) -> None:
         """Takes on another measurement of the same examples: its doubts, and its mistakes within epsilon.
 
         A curve also gets this result's mistakes, so that the two can't disagree.
         """
+        for each in (self, other):
+            each._need_labels("`include`")
         known = {warning.code for warning in self.warnings}
         self.warnings += [warning for warning in other.warnings if warning.code not in known]
         self.complete &= other.complete
@@ -129,6 +124,9 @@ class Evaluation(Result):
             self.notes.append(
                 f"The {other.kind} found {more:,} more mistakes within epsilon, which count too."
             )
+
+    def _passes(self) -> list[np.ndarray]:
+        return [self.correct, self.robust]
 
     def _share_mistakes(self, curve: Curve) -> None:
         if curve.norm != self.norm:

@@ -1,7 +1,6 @@
 """The figures that searches and comparisons keep of each trained model, and the tables made of them."""
 
 import dataclasses
-import os
 from typing import TYPE_CHECKING, Any, Self
 
 from swat_tf.results.trust import ResultWarning, Trusted
@@ -52,7 +51,7 @@ class Measured:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         found = stored["measurement"] and Measurement.from_dict(stored["measurement"])
-        return cls(**stored | {"measurement": found})
+        return cls(**{k: v for k, v in stored.items() if k != "revision"} | {"measurement": found})
 
 
 def columns(measurement: Measurement | None) -> dict[str, Any]:
@@ -64,7 +63,7 @@ def columns(measurement: Measurement | None) -> dict[str, Any]:
     }
 
 
-def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_csv(table: pd.DataFrame, path: atomic.Location) -> None:
     """Writes atomically, with an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def inert(cell: Any) -> Any:

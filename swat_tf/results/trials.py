@@ -1,12 +1,11 @@
 """The trials of a search, and which of them won."""
 
 import dataclasses
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from swat_tf.core.threat import Threat
 from swat_tf.results import display
-from swat_tf.results.base import interval
+from swat_tf.results.base import Document, interval
 from swat_tf.results.display import percent
 from swat_tf.results.measurement import Measured, Measurement, columns
 from swat_tf.storage import documents
@@ -14,7 +13,6 @@ from swat_tf.storage import documents
 if TYPE_CHECKING:
     import pandas as pd
 
-KIND = "search result"
 LAMBDA, TRAINING_EPSILON, LEARNING_RATE = "lambda", "training_epsilon", "learning_rate"
 COMPLETED, ONE_CLASS, BELOW_FLOOR, SUSPECT, FAILED = (
     "completed",
@@ -63,7 +61,7 @@ class Trial(Measured):
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class SearchResult(display.Displayed):
+class SearchResult(Document):
     """What a search found. It holds no inputs and no paths.
 
     Attributes:
@@ -74,7 +72,7 @@ class SearchResult(display.Displayed):
         records: The finished trials, in order. The first is the default setting.
     """
 
-    kind = KIND
+    kind = "search result"
 
     threat: Threat
     algorithm: str
@@ -153,20 +151,16 @@ class SearchResult(display.Displayed):
         stored = {field.name: getattr(self, field.name) for field in dataclasses.fields(SearchResult)}
         stored |= {"threat": self.threat.to_dict(), "trials": stored.pop("records")}
         contents = summary | {"best_hyperparameters": self.best_hyperparameters} | stored
-        return documents.plain(documents.stamp(KIND, contents))
+        return documents.plain(documents.stamp(self.kind, contents))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        documents.write(path, KIND, self.to_dict())
-
-    @staticmethod
-    def load(path: str | os.PathLike[str]) -> SearchResult:
-        """Opens a search's `search.json`."""
-        stored = documents.read(path, KIND)
+    @classmethod
+    def from_dict(cls, document: dict[str, Any]) -> Self:
+        stored = documents.unstamp(cls.kind, document)
         stored |= {
             "threat": Threat(**stored["threat"]),
             "records": list(map(Trial.from_dict, stored["trials"])),
         }
-        return SearchResult(**{field.name: stored[field.name] for field in dataclasses.fields(SearchResult)})
+        return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
 
     @property
     def headline(self) -> str:

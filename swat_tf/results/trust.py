@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,22 +54,19 @@ class Trusted:
             return f"{claim}, not established: the work is incomplete"
         return f"{claim}, in doubt: {', '.join(self.doubts)}" if self.doubts else claim
 
-    def _gate(
-        self, name: str, passes: np.ndarray, labels: np.ndarray, least: float, allowed: Collection[str]
-    ) -> Gate:
-        """Judges the share of examples that pass, or its mean over the classes if that is lower."""
+    def _gate(self, name: str, tally: Tally, least: float, allowed: Collection[str]) -> Gate:
         if isinstance(least, bool) or not 0 <= least <= 1:
             raise ValueError(f"The gate's threshold is a fraction, such as 0.7. Received: {least!r}.")
-        overall, goal = float(passes.mean()), f"{100 * least:g}%"
-        figure = f"{name} is {overall:.2%} ({passes.sum():,} of {len(passes):,})"
-        if (accuracy := score(passes, labels)) < overall:
-            figure += f", and {accuracy:.2%} as a mean over the classes"
+        goal = f"{100 * least:g}%"
+        figure = f"{name} is {tally.overall:.2%} ({sum(tally.passed):,} of {sum(tally.examples):,})"
+        if tally.score < tally.overall:
+            figure += f", and {tally.score:.2%} as a mean over the classes"
         doubts = sorted(set(self.doubts) - ({allowed} if isinstance(allowed, str) else set(allowed)))
         if not self.complete:
             return Gate(
                 False, least, f"The evaluation is incomplete, so it can't show that {goal} is reached."
             )
-        if accuracy < least:
+        if tally.score < least:
             return Gate(False, least, f"{figure}, under {goal}.")
         if doubts:
             reasons = " ".join(str(each) for each in self.warnings if each.code in doubts)
@@ -76,14 +74,30 @@ class Trusted:
         return Gate(True, least, f"{figure}, which reaches {goal}.")
 
 
-def balanced(passes: np.ndarray, labels: np.ndarray) -> float:
-    """The mean, over the classes that occur, of the share of each that passes."""
-    _, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    if np.ptp(counts) == 0:  # Adding up the shares could round the mean to just under a gate's threshold.
-        return float(passes.mean())
-    return float(np.mean(np.bincount(members, passes) / counts))
+class Tally(NamedTuple):
+    """For each class that occurs, its number, how many examples it has, and how many of them pass."""
 
+    classes: list[int]
+    examples: list[int]
+    passed: list[int]
 
-def score(passes: np.ndarray, labels: np.ndarray) -> float:
-    """The lower of the plain and the balanced figure. No one class can carry it."""
-    return min(float(passes.mean()), balanced(passes, labels))
+    @classmethod
+    def of(cls, passes: np.ndarray, labels: np.ndarray) -> Tally:
+        classes, members, examples = np.unique(labels, return_inverse=True, return_counts=True)
+        return cls(classes.tolist(), examples.tolist(), np.bincount(members, passes).astype(int).tolist())
+
+    @property
+    def overall(self) -> float:
+        return sum(self.passed) / sum(self.examples)
+
+    @property
+    def balanced(self) -> float:
+        """The mean over the classes. A sum of equal ones' shares could round to just under a threshold."""
+        return (
+            float(np.mean(np.divide(self.passed, self.examples))) if np.ptp(self.examples) else self.overall
+        )
+
+    @property
+    def score(self) -> float:
+        """The lower of the two. No one class can carry it."""
+        return min(self.overall, self.balanced)

@@ -1,9 +1,8 @@
 """Writes a classifier as the next version of a SavedModel."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
@@ -21,13 +20,13 @@ _TRIAL_LENGTH = 96
 
 def export(
     model: Any,
-    folder: str | os.PathLike[str],
+    folder: atomic.Location,
     *,
     gradients: bool = False,
     class_names: Sequence[str] | None = None,
     input_shape: Sequence[int | None] | None = None,
     details: dict[str, Any] | None = None,
-    **options: Any,
+    **loading: Unpack[classifiers.LoadOptions],
 ) -> Path:
     """Writes the classifier alone, as a SavedModel that TensorFlow Serving can serve.
 
@@ -40,7 +39,7 @@ def export(
         class_names: The name of each class, in the order of the outputs.
         input_shape: The shape of one example, for a model that doesn't declare it.
         details: More to record, fit for JSON. Clients of the served model can read it.
-        **options: `output` and `probabilities`, as in `evaluate`.
+        **loading: Such as `output` and `probabilities`, as in `evaluate`.
 
     Returns:
         The new version's folder. Under `MultiWorkerMirroredStrategy` only the chief writes, and the other
@@ -50,7 +49,7 @@ def export(
     if exports.is_saved_model(folder):
         raise ValueError(f"{folder} is itself a SavedModel. Give the folder that holds the versions.")
     check_details(details)
-    classifier = classifiers.load(model, **options)
+    classifier = classifiers.load(model, **loading)
     if not isinstance(classifier, LocalClassifier):
         raise ValueError("A served model can't be exported: its weights are on the server.")
     if not replicas.is_chief(getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()):

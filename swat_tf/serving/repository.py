@@ -9,12 +9,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-
-# The public function that loads into a session is deprecated.
-from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from swat_tf.storage import exports
+from swat_tf.tf_compat.runtime import load_into_session
 
 _VERSIONS_IN_MEMORY = 4
 
@@ -37,8 +35,7 @@ class Servable:
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
-            with self._session.graph.as_default():
-                stored = SavedModelLoader(str(path)).load(self._session, [tf.saved_model.SERVING])
+            stored = load_into_session(self._session, path)
         except (OSError, RuntimeError, tf.errors.OpError) as error:
             raise ValueError(f"Can't load the SavedModel in {path}: {error}") from error
         self.signatures = {name: copy.deepcopy(each) for name, each in stored.signature_def.items()}

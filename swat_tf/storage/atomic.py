@@ -9,9 +9,11 @@ from pathlib import Path
 
 import filelock
 
+type Location = str | os.PathLike[str]
+
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: Location) -> Iterator[Path]:
     """Yields a scratch path of the same name, and moves what was written there to `path` on success."""
     path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -22,7 +24,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(path)
 
 
-def write_bytes(path: str | os.PathLike[str], contents: bytes) -> None:
+def write_bytes(path: Location, contents: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(contents)
 

@@ -1,14 +1,13 @@
 """JSON documents that say what they are and which format version they follow."""
 
-import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from swat_tf.storage import atomic
-
-FORMAT_VERSION = 1
+from swat_tf.storage.atomic import Location
 
 
 def dumps(value: Any) -> bytes:
@@ -20,18 +19,18 @@ def plain(value: Any) -> Any:
     return orjson.loads(dumps(value))
 
 
-def stamp(kind: str, contents: dict[str, Any]) -> dict[str, Any]:
-    return {"format": kind, "format_version": FORMAT_VERSION, **contents}
+def stamp(kind: str, contents: dict[str, Any], version: int = 1) -> dict[str, Any]:
+    return {"format": kind, "format_version": version, **contents}
 
 
-def unstamp(kind: str, document: Any) -> dict[str, Any]:
-    """The contents of a stamped document, if it is of this kind and a version that we know."""
+def unstamp(kind: str, document: Any, latest: int = 1) -> dict[str, Any]:
+    """The contents of a stamped document, if it is of this kind and of a version up to `latest`."""
     if not isinstance(document, dict) or document.get("format") != kind:
         raise ValueError(f"This is not a swat-tf {kind} document.")
     version = document.get("format_version")
-    if version != FORMAT_VERSION:
+    if version not in range(1, latest + 1):
         raise ValueError(
-            f"This {kind} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            f"This {kind} has format version {version}, and this release reads up to {latest}. "
             "Upgrade swat-tf to open it."
         )
     return {key: value for key, value in document.items() if key not in ("format", "format_version")}
@@ -41,12 +40,17 @@ def loads(text: bytes, kind: str) -> dict[str, Any]:
     return unstamp(kind, orjson.loads(text))
 
 
-def write(path: str | os.PathLike[str], kind: str, contents: dict[str, Any]) -> None:
+def write(path: Location, kind: str, contents: dict[str, Any]) -> None:
     atomic.write_bytes(path, dumps(stamp(kind, contents)))
 
 
-def read(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
+def read(path: Location, kind: str) -> dict[str, Any]:
+    return parse(path, lambda document: unstamp(kind, document))
+
+
+def parse[Parsed](path: Location, parser: Callable[[Any], Parsed]) -> Parsed:
+    """Gives a file's JSON to `parser`, and names the file in any error."""
     try:
-        return loads(Path(path).expanduser().read_bytes(), kind)
+        return parser(orjson.loads(Path(path).expanduser().read_bytes()))
     except ValueError as error:
         raise ValueError(f"Can't read {path}: {error}") from None

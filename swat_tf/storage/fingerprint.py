@@ -1,9 +1,11 @@
 """Short digests that tell whether weights, data or a network have changed."""
 
+import functools
 import hashlib
 import inspect
 import types
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,15 @@ def of_own_code(objects: Iterable[Any]) -> str:
         if name not in _BOOKKEEPING
     ]
     return f"-{hashlib.sha256(repr(code).encode()).hexdigest()[:12]}" if code else ""
+
+
+@functools.cache
+def of_attacks() -> str:
+    """A digest of the code that decides what attacks find. Work is replayed only by the code that did it."""
+    package = Path(__file__).parents[1]
+    parts = ("attacks/*", "classifiers/**/*", "core/*", "evaluation/*", "session", "tf_compat/*")
+    files = sorted(file for part in parts for file in package.glob(f"{part}.py"))
+    return of_arrays(file.read_text("utf-8") for file in files)
 
 
 def _without_names(value: Any) -> Any:

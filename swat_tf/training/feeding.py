@@ -1,28 +1,92 @@
 """Checks the data given to `fit` and `evaluate`, and turns arrays into batches."""
 
+import dataclasses
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from swat_tf.core import seeds
+from swat_tf.core.threat import Threat
 from swat_tf.data import hold_out
-from swat_tf.data.examples import as_inputs, as_labels, dense
-from swat_tf.data.stream import is_endless
+from swat_tf.data.examples import as_labels, dense
+from swat_tf.data.stream import Dataset, Source, elements
+from swat_tf.storage import fingerprint
+from swat_tf.tf_compat.datasets import is_endless
 
 type Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Arrays(NamedTuple):
+    """Checked examples. `y` keeps the form that the user's loss expects, and `labels` are class numbers."""
+
     x: np.ndarray
     y: np.ndarray
     weight: np.ndarray | None
+    labels: np.ndarray
+
+    @property
+    def columns(self) -> list[np.ndarray]:
+        """What Keras takes."""
+        return [self.x, self.y] if self.weight is None else [self.x, self.y, self.weight]
 
     def rows(self, part: slice | np.ndarray) -> Arrays:
-        return Arrays(self.x[part], self.y[part], None if self.weight is None else self.weight[part])
+        weight = None if self.weight is None else self.weight[part]
+        return Arrays(self.x[part], self.y[part], weight, self.labels[part])
+
+
+@dataclasses.dataclass(frozen=True)
+class Intake:
+    """Checks what `fit` and its kin are given, before any step runs.
+
+    Attributes:
+        prepare: Builds the model for examples of a shape, and returns its number of classes.
+    """
+
+    threat: Threat
+    class_names: Sequence[str] | None
+    strategy: tf.distribute.Strategy
+    prepare: Callable[[tuple[int, ...]], int]
+
+    def checked(self, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
+        """Valid `Arrays`, or a stream whose first batch is valid."""
+        if not _is_stream(x):
+            return self._arrays(x, y, weight)
+        if y is not None or weight is not None:
+            raise ValueError(
+                "A dataset brings its own labels and weights. Leave out `y` and `sample_weight`."
+            )
+        if isinstance(x, tf.data.Dataset):
+            if steps is None and is_endless(x):
+                raise ValueError("The dataset is endless. Give the number of steps, or drop `repeat()`.")
+            x = shared_by_example(x)
+        stream, batch = _first_batch(x, self.strategy)
+        self._arrays(*batch)
+        return stream
+
+    def with_validation(self, train: Any, data: Any, split: float, steps: int | None) -> tuple[Any, Any]:
+        """The training and the validation data."""
+        if data is not None:
+            x, y, weight = keras.utils.unpack_x_y_sample_weight((data,) if _is_stream(data) else data)
+            return train, self.checked(x, y, weight, steps)
+        if split and not isinstance(train, Arrays):
+            raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
+        return _divided(train, split) if split else (train, None)
+
+    def _arrays(self, x: Any, y: Any, weight: Any) -> Arrays:
+        source = Source(x, y, self.threat)
+        x, labels, _ = source.read_all(self.prepare(source.example_shape), self.class_names)
+        y = np.asarray(dense(y))
+        y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
+        if weight is not None:
+            weight = np.asarray(weight, "float32").reshape(-1)
+            if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
+                raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
+        return Arrays(x, y, weight, labels)
 
 
 def weighted_by_class(
@@ -36,7 +100,7 @@ def weighted_by_class(
     weights[as_labels(list(class_weight), len(class_weight), num_classes, names)] = list(
         class_weight.values()
     )
-    return arrays._replace(weight=weights[as_labels(arrays.y, len(arrays.y), num_classes)])
+    return arrays._replace(weight=weights[arrays.labels])
 
 
 def batches(
@@ -49,7 +113,7 @@ def batches(
     """One pass over the arrays. Its order and augmentation follow from the value of `epoch_seed`."""
     count = len(arrays.x)
     steps = -(-count // batch_size)
-    columns = [column for column in arrays if column is not None]
+    columns = arrays.columns
 
     def gather(rows: np.ndarray) -> list[np.ndarray]:
         return [column[rows] for column in columns]
@@ -88,42 +152,34 @@ def shared_by_example(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-if TYPE_CHECKING:
-    from swat_tf.training.model import AdversarialModel
+def fingerprint_of(data: Any) -> str:
+    """Arrays in full, and the form of a stream. `digests` looks inside one."""
+    if isinstance(data, Arrays):
+        return fingerprint.of_arrays(data.columns)
+    is_dataset = isinstance(data, tf.data.Dataset)
+    return f"{data.element_spec}, {int(data.cardinality())} batches" if is_dataset else type(data).__name__
 
 
-def checked(model: AdversarialModel, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
-    """Valid `Arrays`, or a stream whose first batch is valid. Builds the model to fit them."""
-    if not _is_stream(x):
-        return _checked_arrays(model, x, y, weight)
-    if y is not None or weight is not None:
-        raise ValueError("A dataset brings its own labels and weights. Leave out `y` and `sample_weight`.")
-    if isinstance(x, tf.data.Dataset):
-        if steps is None and is_endless(x):
-            raise ValueError("The dataset is endless. Give the number of steps, or drop `repeat()`.")
-        x = shared_by_example(x)
-    stream, batch = _first_batch(x, model.distribute_strategy)
-    _checked_arrays(model, *batch)
-    return stream
+def digests(stream: Any, steps: int | None, epochs: int) -> dict[str, Any] | None:
+    """Of a pass's examples and of its labels, in any order. None if the stream can't be read twice."""
+    if not isinstance(stream, Dataset):
+        return None
+    is_finite = (
+        stream.num_batches or -1 if isinstance(stream, keras.utils.PyDataset) else stream.cardinality()
+    ) >= 0
+    most_batches = steps and steps * (epochs if is_finite else 1)
+    batches, sums = iter(elements(stream)), {"examples": 0, "labels": 0}
+    for batch in itertools.islice(batches, most_batches):
+        columns = [np.asarray(column) for column in batch if column is not None]
+        for row in zip(*columns, strict=True):
+            sums["examples"] += int(fingerprint.of_arrays(row), 16)
+            sums["labels"] += int(fingerprint.of_arrays(row[1:2]), 16)
+    return {name: hex(total) for name, total in sums.items()} | {"is_whole": next(batches, None) is None}
 
 
-def with_validation(
-    model: AdversarialModel, train: Any, data: Any, split: float, steps: int | None
-) -> tuple[Any, Any]:
-    """The training and the validation data."""
-    if data is not None:
-        x, y, weight = keras.utils.unpack_x_y_sample_weight((data,) if _is_stream(data) else data)
-        return train, checked(model, x, y, weight, steps)
-    if not split:
-        return train, None
-    if not isinstance(train, Arrays):
-        raise ValueError("`validation_split` needs arrays. With a dataset, give `validation_data`.")
-    return _divided(train, split, as_labels(train.y, len(train.y), model.network.num_classes))
-
-
-def _divided(arrays: Arrays, split: float, labels: np.ndarray) -> tuple[Arrays, Arrays]:
+def _divided(arrays: Arrays, split: float) -> tuple[Arrays, Arrays]:
     """Holds out the last examples, as Keras does, unless they come class by class, as image folders do."""
-    count = len(labels)
+    labels, count = arrays.labels, len(arrays.labels)
     kept = int(count * (1 - split))
     if not 0 < kept < count:
         raise ValueError(f"A `validation_split` of {split} leaves one side of {count} examples empty.")
@@ -131,23 +187,6 @@ def _divided(arrays: Arrays, split: float, labels: np.ndarray) -> tuple[Arrays, 
         return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
     (rest, _), (held, _) = hold_out((np.arange(count), labels), 1 - kept / count)
     return arrays.rows(rest), arrays.rows(held)
-
-
-def _checked_arrays(model: AdversarialModel, x: Any, y: Any, weight: Any) -> Arrays:
-    """Numeric labels keep their form, which the user's loss and metrics expect."""
-    model.threat.check_columns(x)
-    x = as_inputs(x)
-    model.build((None, *x.shape[1:]))
-    model.network.inspect(x.shape[1:])
-    model.threat.check_inputs(x)
-    labels = as_labels(y, len(x), model.network.num_classes, model.class_names)
-    y = np.asarray(dense(y))
-    y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
-    if weight is not None:
-        weight = np.asarray(weight, "float32").reshape(-1)
-        if len(weight) != len(x) or not np.all(np.isfinite(weight) & (weight >= 0)):
-            raise ValueError(f"`sample_weight` must hold {len(x)} finite numbers that are not negative.")
-    return Arrays(x, y, weight)
 
 
 def _is_stream(x: Any) -> bool:

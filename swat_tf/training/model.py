@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,21 +12,26 @@ import tensorflow as tf
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
 from swat_tf.classifiers.live import all_layers, declared_input_shape
+from swat_tf.core import seeds
+from swat_tf.core.ball import example_sum
 from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.objectives import is_correct
+from swat_tf.core.task import Task
 from swat_tf.core.threat import Bounds, Threat
-from swat_tf.storage import documents, fingerprint
+from swat_tf.methods.base import Updates
+from swat_tf.storage import atomic, documents, fingerprint
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import Metadata
-from swat_tf.training import bursts, feeding, replicas
+from swat_tf.storage.workspace import Workspace
+from swat_tf.tf_compat import keras_hooks
+from swat_tf.training import bursts, faults, feeding, replicas
 from swat_tf.training.checkpoints import Checkpoints
-from swat_tf.training.examples import Examples
-from swat_tf.training.faults import FaultRecord
 from swat_tf.training.guard import CollapseGuard
+from swat_tf.training.local_batch import LocalBatch
 from swat_tf.training.logs import Logs, RobustByClass, aim_callbacks
-from swat_tf.training.network import Network
-from swat_tf.training.portable_model import PortableModel
-from swat_tf.training.progress import Progress, Supervisor
-from swat_tf.training.step import TrainingStep
-from swat_tf.training.validation import validate
+from swat_tf.training.network import Forward, Network
+from swat_tf.training.progress import BetweenSteps, Progress
+from swat_tf.training.step import Step
 
 FORMAT = "adversarial model"
 # Stands in for an axis whose length varies.
@@ -35,7 +39,7 @@ TRIAL_LENGTH = 32
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
-class AdversarialModel(PortableModel):
+class AdversarialModel(keras_hooks.ShardedModel):
     """Wraps a classifier so that `fit` trains it, in place, against adversarial examples.
 
     ```python
@@ -91,7 +95,7 @@ class AdversarialModel(PortableModel):
             raise ValueError("`validation_attack` must be a multi-step attack, such as PGD(steps=10).")
         self.progress = Progress(seed)
         self.guard = CollapseGuard(adapts=self.method.attack_in_force == methods.GUARDED)
-        self.faults = FaultRecord()
+        self.faults = faults.FaultRecord()
         self.logs = Logs()
         self.example_shape: tuple[int, ...] | None = None
         self._validating = False
@@ -132,8 +136,78 @@ class AdversarialModel(PortableModel):
         self.method.built = True
         self.example_shape = example_shape
 
+    @property
+    def _intake(self) -> feeding.Intake:
+        return feeding.Intake(self.threat, self.class_names, self.distribute_strategy, self.prepare)
+
+    def prepare(self, example_shape: tuple[int, ...]) -> int:
+        """Builds the model for such examples, or checks that it takes them. Returns the number of classes."""
+        self.build((None, *example_shape))
+        self.network.inspect(example_shape)
+        return self.network.num_classes
+
     def call(self, x: tf.Tensor, training: bool = False) -> Any:
         return self.classifier(x, training=training)
+
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """Algorithm 1 of the SWAT paper. Other methods bring another attack or another loss."""
+        examples, method, batch = self._local_batch(data), self.method, None
+        ball = self.network.ball(examples.x, self.training_threat).scaled(self.progress.epsilon_fraction())
+        seed, replays = self.progress.step_seed(), method.replays or 1
+        # Replays unroll, because an optimizer can't sit in a graph loop under a strategy.
+        for replay in range(replays):
+            step = Step(
+                self.network, method, self.guard, examples, ball, seed + tf.constant([replay, 0]), batch
+            )
+            # Attack the present weights, along the input's gradient from a `GradientTape`.
+            adversarial = tf.stop_gradient(method.perturb(step.shard))
+            batch, passes = step.passes(adversarial)
+            with tf.GradientTape() as tape:
+                tape.watch(passes.sources)
+                # For SWAT: the clean loss, the adversarial loss, and lambda times the sliced Wasserstein
+                # distance between the clean and the adversarial logits.
+                parts = method.loss(batch)
+                loss = tf.add_n(list(parts.values())) + passes.penalty()
+                # Every replica holds the whole loss, and the optimizer adds up their gradients.
+                scaled = self.optimizer.scale_loss(loss / examples.replicas.count)
+            gradients, at_input = tape.gradient(scaled, passes.sources)
+            batch.input_gradient = at_input[0] if at_input else None
+
+            updates = passes.updates()
+            if replay == replays - 1:
+                self._log_clean(examples, step.clean_pass(passes), loss)
+                self.logs.parts.update_state(parts, examples.replicas.total)
+                number = self.progress.step.value
+                updates += step.probe(adversarial, number) if self.is_attacked else []
+                updates += [*method.update(batch), (self.progress.step, number + 1)]
+            losses = {f"loss term '{name}'": part for name, part in parts.items()} | {"loss": loss}
+            self._apply(examples, gradients, updates, losses)
+        return replicas.reducible(self.distribute_strategy, self._logs(validating=False))
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        """Accuracy on clean examples, and under a multi-step attack at the full epsilon."""
+        examples, network = self._local_batch(data), self.network
+        labels, real, state = examples.labels, examples.replicas.real, network.read_weights()
+        self._all_clear(examples, {})
+        clean, ball = network(examples.x, state, training=False), network.ball(examples.x, self.threat)
+        # One seed for every epoch, so that they differ only in their weights.
+        task = Task(
+            network.under_attack(state, False), ball, labels, seeds.fold(0), training=True, validating=True
+        )
+        attacked = ball.project(self.validation_attack.perturb(task))
+        logits, gradient = task.gradient(attacked)
+        loss = examples.loss(clean)
+        if self.is_attacked:
+            # Callbacks select on this by default, and the clean loss alone is lowest during the warm-up.
+            loss = (loss + examples.loss(network(attacked, state, training=False))) / 2
+        self._log_clean(examples, clean, loss + examples.mean(clean.penalty))
+        survived = is_correct(clean.logits, labels) & is_correct(logits, labels)
+        # Surviving an attack that had no gradient to follow shows nothing.
+        tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
+        self.logs.robust_accuracy.count_in(real(survived & tested))
+        self.by_class.count_in(real(labels), real(survived & tested))
+        self.logs.without_gradient.count_in(real(survived & ~tested))
+        return replicas.reducible(self.distribute_strategy, self._logs(validating=True))
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, *args: Any, **options: Any) -> None:
         """As in Keras. The loss defaults to cross-entropy, and `accuracy` is always logged."""
@@ -178,62 +252,72 @@ class AdversarialModel(PortableModel):
         validation_batch_size: int | None = None,
         validation_freq: Any = 1,
         *,
-        directory: str | os.PathLike[str] | None = None,
+        directory: Location | None = None,
         augment: feeding.Augment | None = None,
     ) -> keras.callbacks.History:
         """As in Keras, with two more arguments.
 
         Args:
-            directory: Each epoch is saved there, and the same call goes on from the last.
+            directory: Keeps each epoch with the callbacks' state. The same call goes on from the last.
             augment: For arrays, `augment(batch, stateless_seed)` changes each batch before the attack.
         """
         if not self.compiled:
             raise ValueError("You must call `compile()` before `fit()`.")
-        train = feeding.checked(self, x, y, sample_weight, steps_per_epoch)
+        train = self._intake.checked(x, y, sample_weight, steps_per_epoch)
         if augment and not isinstance(train, feeding.Arrays):
             raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
-        train, validation = feeding.with_validation(
-            self, train, validation_data, validation_split, validation_steps
+        train, validation = self._intake.with_validation(
+            train, validation_data, validation_split, validation_steps
         )
         self.network.prepare_to_train(self.is_attacked)
         with self.distribute_strategy.scope():
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
 
-        supervisor = Supervisor()
-        callbacks = [supervisor, *tf.nest.flatten(callbacks or [])]
+        between_steps = BetweenSteps(self.progress, self.method.warmup, self.faults, self.guard)
+        callbacks = tf.nest.flatten(callbacks or [])
         aim_callbacks(callbacks)
-        if directory is not None:
-            checkpoints = Checkpoints(directory)
-            callbacks.append(checkpoints)
-            settings = {
-                "epochs": epochs,
-                "batch_size": batch_size,
-                "steps_per_epoch": steps_per_epoch,
-                "shuffle": shuffle,
-                "augment": bool(augment),
-                "class_weight": repr(class_weight),
-            }
-            initial_epoch = max(initial_epoch, checkpoints.restore(self, train, settings))
-        if isinstance(train, feeding.Arrays):
-            train = feeding.weighted_by_class(train, class_weight, self.class_names, self.network.num_classes)
-            class_weight = None
-            batch_size = batch_size or (-(-len(train.x) // steps_per_epoch) if steps_per_epoch else 32)
-            train = feeding.batches(train, batch_size, supervisor.epoch_seed, shuffle, augment)
-        if isinstance(validation, feeding.Arrays):
-            validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
         with contextlib.ExitStack() as stack:
+            if directory is not None:
+                identity = {
+                    "network": fingerprint.of_config(self.classifier),
+                    **self.identity,
+                    "threat": self.training_threat.to_dict(),
+                    "seed": self.seed,
+                    "data": feeding.fingerprint_of(train),
+                    "validation_data": feeding.fingerprint_of(validation),
+                    "epochs": epochs,
+                    "batch_size": batch_size,
+                    "steps_per_epoch": steps_per_epoch,
+                    "shuffle": shuffle,
+                    "augment": bool(augment),
+                    "class_weight": repr(class_weight),
+                }
+                callbacks = [*callbacks, keras.callbacks.History()]
+                callbacks.append(checkpoints := Checkpoints(Workspace.at(directory), callbacks))
+                initial_epoch = max(
+                    initial_epoch, stack.enter_context(checkpoints.resumed(self, train, identity))
+                )
+            if isinstance(train, feeding.Arrays):
+                train = feeding.weighted_by_class(
+                    train, class_weight, self.class_names, self.network.num_classes
+                )
+                class_weight = None
+                batch_size = batch_size or (-(-len(train.x) // steps_per_epoch) if steps_per_epoch else 32)
+                train = feeding.batches(train, batch_size, between_steps.epoch_seed, shuffle, augment)
+            if isinstance(validation, feeding.Arrays):
+                validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
             if steps_per_epoch is None and bursts.possible(self, train):
                 # Whatever makes Keras trace its step again must do the same for bursts.
                 self.make_train_function()
                 if self._bursts is None or self._bursts.replaced is not self.train_function:
                     self._bursts = bursts.Bursts(self)
-                stack.enter_context(self._bursts.installed(len(train), callbacks[1:]))
+                stack.enter_context(self._bursts.installed(len(train), callbacks))
             history = super().fit(
                 train,
                 epochs=epochs,
                 verbose=verbose,
-                callbacks=replicas.callbacks_for(self.distribute_strategy, callbacks),
+                callbacks=replicas.callbacks_for(self.distribute_strategy, [between_steps, *callbacks]),
                 validation_data=validation,
                 shuffle=shuffle and isinstance(train, keras.utils.PyDataset),
                 class_weight=class_weight,
@@ -264,8 +348,8 @@ class AdversarialModel(PortableModel):
         **options: Any,
     ) -> Any:
         """As in Keras, with `robust_accuracy` under PGD-10. `swat_tf.evaluate` attacks much harder."""
-        if not options.get("_use_cached_eval_dataset"):
-            x, y, sample_weight = feeding.checked(self, x, y, sample_weight, steps), None, None
+        if not keras_hooks.is_called_by_fit(options):
+            x, y, sample_weight = self._intake.checked(x, y, sample_weight, steps), None, None
             if isinstance(x, feeding.Arrays):
                 x, batch_size = feeding.batches(x, batch_size or 32), None
         with self._validation():
@@ -277,9 +361,9 @@ class AdversarialModel(PortableModel):
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        batch = feeding.checked(self, x, y, sample_weight)
+        batch = self._intake.checked(x, y, sample_weight)
         with self._validation():
-            logs = super().test_on_batch(*batch, return_dict=True)
+            logs = super().test_on_batch(*batch[:3], return_dict=True)
         return self._as_asked(logs, return_dict)
 
     def train_on_batch(
@@ -290,10 +374,10 @@ class AdversarialModel(PortableModel):
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        batch = feeding.checked(self, x, y, sample_weight)
+        batch = self._intake.checked(x, y, sample_weight)
         if self.train_function is None:
             self.network.prepare_to_train(self.is_attacked)
-        logs = super().train_on_batch(*batch, class_weight, return_dict=True)
+        logs = super().train_on_batch(*batch[:3], class_weight, return_dict=True)
         self.faults.raise_if_any()
         return self._as_asked(logs, return_dict)
 
@@ -324,13 +408,42 @@ class AdversarialModel(PortableModel):
                 stacklevel=4,
             )
 
-    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        TrainingStep(self, Examples(self, data)).run()
-        return self._reducible(self._logs(validating=False))
+    def _local_batch(self, data: Any) -> LocalBatch:
+        return LocalBatch(data, self.class_names, self.loss, self.compute_loss)
 
-    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        validate(self, Examples(self, data))
-        return self._reducible(self._logs(validating=True))
+    def _log_clean(self, examples: LocalBatch, clean: Forward, loss: tf.Tensor) -> None:
+        """Adds a batch to the loss, the accuracy and the user's metrics."""
+        real = examples.replicas.real
+        self.logs.loss.update_state(loss, sample_weight=examples.replicas.total)
+        self.logs.accuracy.count_in(real(is_correct(clean.logits, examples.labels)))
+        weight = None if examples.weight is None else real(examples.weight)
+        self.compute_metrics(examples.x, real(examples.y), real(clean.output), weight)
+
+    def _apply(
+        self, examples: LocalBatch, gradients: list[Any], updates: Updates, losses: dict[str, tf.Tensor]
+    ) -> None:
+        """Changes the weights and all other state together, or nothing if anything is wrong."""
+        pairs = [
+            (g, w) for g, w in zip(gradients, self.classifier.trainable_weights, strict=True) if g is not None
+        ]
+        gradients = [tf.convert_to_tensor(gradient) for gradient, _ in pairs]
+        # Loss scaling overflows now and then by design, and skips those steps itself.
+        if not isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            losses = losses | {
+                "gradient": tf.stack([tf.cast(tf.reduce_sum(g), tf.float32) for g in gradients])
+            }
+
+        def apply(gradients: list[tf.Tensor], values: list[tf.Tensor]) -> None:
+            for (variable, _), value in zip(updates, values, strict=True):
+                variable.assign(value)
+            self.optimizer.apply(gradients, [weight for _, weight in pairs])
+
+        all_clear = self._all_clear(examples, losses)
+        examples.replicas.run_if(all_clear, apply, gradients, [value for _, value in updates])
+
+    def _all_clear(self, examples: LocalBatch, numbers: dict[str, tf.Tensor]) -> tf.Tensor:
+        checks = faults.of_data(examples.x, self.threat, examples.rows, self.network.num_classes)
+        return self.faults.all_clear(checks + faults.of_numbers(numbers), examples.replicas)
 
     def reset_metrics(self) -> None:
         super().reset_metrics()
@@ -349,6 +462,24 @@ class AdversarialModel(PortableModel):
         if self.guard.adapts:
             logs["attack_steps"] = tf.identity(self.guard.steps.value)
         return logs
+
+    def save(self, filepath: Any, overwrite: bool = True, **options: Any) -> None:
+        self._write(super().save, filepath, overwrite, options)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, **options: Any) -> None:
+        self._write(super().save_weights, filepath, overwrite, options)
+
+    def _write(self, save: Any, path: Any, overwrite: bool, options: dict[str, Any]) -> None:
+        """A crash while saving leaves the old file whole, and only the chief writes."""
+        if not replicas.is_chief(self.distribute_strategy):
+            return
+        if options or not overwrite or "://" in str(path):
+            save(path, overwrite=overwrite, **options)
+        elif str(path).endswith(".weights.h5"):
+            atomic.write_bytes(path, keras_hooks.weights_file(save))
+        else:
+            with atomic.replacing(path) as scratch:
+                save(scratch)
 
     def load_weights(self, *args: Any, **options: Any) -> None:
         shape = declared_input_shape(self.classifier)

@@ -1,6 +1,7 @@
 """Runs the classifier as a pure function, so that a step changes nothing until it is known to be good."""
 
 import contextlib
+import copy
 import dataclasses
 import math
 import warnings
@@ -14,7 +15,10 @@ from swat_tf.classifiers import graphs, straight_through
 from swat_tf.classifiers.base import fit_shape
 from swat_tf.classifiers.live import all_layers, declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
+from swat_tf.core.ball import Ball
+from swat_tf.core.threat import Threat
 from swat_tf.methods import Method
+from swat_tf.tf_compat.keras_hooks import is_random_state, rows_with_logits
 from swat_tf.training import batch_norm
 
 # Some augmentation layers pick another operation on each draw.
@@ -35,10 +39,7 @@ class Forward:
     changes: State
 
     def rows(self, part: slice) -> Forward:
-        output = self.output[part]
-        if hasattr(self.output, "_keras_logits"):
-            # Keras's cross-entropies read this to avoid the logarithm of a saturated softmax.
-            output._keras_logits = self.output._keras_logits[part]
+        output = rows_with_logits(self.output, part)
         features = [feature[part] for feature in self.features]
         return Forward(output, self.logits[part], features, self.penalty, self.changes)
 
@@ -73,7 +74,7 @@ class Network:
             keras.Model(classifier.inputs[0], [classifier.outputs[0], *hidden]) if hidden else None
         )
         self._batch_norms = batch_norm.fusable(all_layers(classifier))
-        self._random_states = [v for v in classifier.variables if v.name == "seed_generator_state"]
+        self._random_states = [v for v in classifier.variables if is_random_state(v)]
         # Synchronized BatchNorm joins the replicas, which it can't do from inside an attack's loop.
         synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
         self.attacks_in_training_mode = method.attacks_in_training_mode and not synchronizes
@@ -147,6 +148,9 @@ class Network:
         gradient = tape.gradient(score, x)
         return None if gradient is None else float(tf.reduce_sum(tf.abs(gradient)))
 
+    def ball(self, x: tf.Tensor, threat: Threat) -> Ball:
+        return Ball.around(x, copy.replace(threat, padding=self.padding))
+
     def read_weights(self) -> State:
         """The trainable weights. Reading each once lets a graph share passes between attack and loss."""
         return {id(w): (w, tf.identity(w.value.value())) for w in self.classifier.trainable_weights}
@@ -188,7 +192,5 @@ class Network:
             tf.reshape(tf.cast(h, tf.float32), [-1, n])
             for h, n in zip(hidden, self.feature_sizes, strict=True)
         ]
-        changes = {
-            key: change for key, change in scope.changes.items() if change[0].name != "seed_generator_state"
-        }
+        changes = {key: change for key, change in scope.changes.items() if not is_random_state(change[0])}
         return Forward(output, self._logits(output), features, tf.add_n([tf.zeros(()), *penalties]), changes)

@@ -6,9 +6,12 @@ import keras
 import tensorflow as tf
 
 from swat_tf.core import seeds
+from swat_tf.training.faults import FaultRecord
+from swat_tf.training.guard import CollapseGuard
 
 LONGEST_WARMUP_EPOCHS = 5
 WARMUP_STEPS_IF_LENGTH_UNKNOWN = 200
+CHECK_EVERY = 25
 _UNPLANNED = -1
 
 
@@ -50,30 +53,30 @@ class Progress(keras.layers.Layer):
         return bool(self.step.numpy() < self.warmup_steps.numpy())
 
 
-CHECK_EVERY = 25
+class BetweenSteps(keras.callbacks.Callback):
+    """Plans the warm-up, seeds each epoch's shuffle, and raises what the steps have found.
 
+    It comes first among the callbacks, so that no checkpoint is written after a fault.
+    """
 
-class Supervisor(keras.callbacks.Callback):
-    """Comes first among the callbacks, so that no checkpoint is written after a fault."""
-
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress, warmup: float, faults: FaultRecord, guard: CollapseGuard) -> None:
         super().__init__()
+        self._progress, self._warmup, self._faults, self._guard = progress, warmup, faults, guard
         with tf.device("CPU"):
             self.epoch_seed = tf.Variable([0, 0], dtype=tf.int64, trainable=False)
         self._warned = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Not in `on_train_begin`, which comes before `BackupAndRestore` has loaded its state.
-        progress = self.model.progress
-        progress.plan_warmup(self.model.method.warmup, self.params["epochs"] - epoch, self.params["steps"])
-        self.epoch_seed.assign([progress.seed.numpy(), progress.step.numpy()])
+        self._progress.plan_warmup(self._warmup, self.params["epochs"] - epoch, self.params["steps"])
+        self.epoch_seed.assign([self._progress.seed.numpy(), self._progress.step.numpy()])
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if batch % CHECK_EVERY == 0:
-            self.model.faults.raise_if_any()
+            self._faults.raise_if_any()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.model.faults.raise_if_any()
-        self._warned = self._warned or self.model.guard.warn_if_collapsed()
+        self._faults.raise_if_any()
+        self._warned = self._warned or self._guard.warn_if_collapsed()
         if self.params["steps"] is None and epoch + 1 < self.params["epochs"]:
-            self.model.progress.end_warmup()
+            self._progress.end_warmup()

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
+
 
 class Replicas:
     """This replica's view of one global batch. On a single device, nothing here costs anything.
@@ -66,9 +68,6 @@ class Replicas:
         self._context.merge_call(decide, (condition, *args))
 
 
-_WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
-
-
 def are_several(strategy: tf.distribute.Strategy) -> bool:
     return (
         strategy.num_replicas_in_sync > len(strategy.extended.worker_devices)
@@ -97,6 +96,11 @@ class _RestoreOnly(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self._backup.set_model(self.model)
         self._backup.on_train_begin(logs)
+
+
+def reducible(strategy: tf.distribute.Strategy, logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Keras averages the workers' logs along an axis that scalars lack."""
+    return {name: tf.expand_dims(value, 0) for name, value in logs.items()} if are_several(strategy) else logs
 
 
 def wait_for_all(strategy: tf.distribute.Strategy) -> None:

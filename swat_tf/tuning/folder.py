@@ -7,43 +7,42 @@ from typing import Any
 from swat_tf.results.measurement import write_csv
 from swat_tf.results.trials import SearchResult, Trial
 from swat_tf.storage import documents, exports
+from swat_tf.storage.workspace import Workspace
 
-TRIALS, BEST, RESULT_FILE, TABLE_FILE, REPORT_FILE = (
-    "trials",
-    "best",
-    "search.json",
-    "trials.csv",
-    "report.html",
-)
+TRIALS, BEST = "trials", "best"
+RESULT_FILE, TABLE_FILE, REPORT_FILE = "search.json", "trials.csv", "report.html"
 CONTENTS = (TRIALS, BEST, RESULT_FILE, TABLE_FILE, REPORT_FILE)
 _KIND = "search trial"
 
 
-@dataclasses.dataclass(frozen=True)
-class SearchFolder:
-    path: Path
-
-    @property
-    def oracle(self) -> Path:
-        return self.path / TRIALS / "oracle.json"
-
+class SearchFolder(Workspace):
     def checkpoint(self, number: int) -> Path:
-        return self._of(number) / "checkpoint.weights.h5"
+        return self.path / TRIALS / str(number) / "checkpoint.weights.h5"
 
     def training(self, number: int) -> Path:
         """Where an unfinished trial keeps its last epoch."""
-        return self._of(number) / "training"
+        return self.path / TRIALS / str(number) / "training"
 
     def trial(self, number: int) -> Trial | None:
-        path = self._of(number) / "trial.json"
-        return Trial.from_dict(documents.read(path, _KIND)) if path.exists() else None
+        stored = self.read(_record(number), _KIND)
+        return Trial.from_dict(stored) if stored else None
 
     def trials(self) -> list[Trial]:
-        numbers = sorted(int(path.parent.name) for path in self.path.glob(f"{TRIALS}/[0-9]*/trial.json"))
+        numbers = sorted(int(path.parent.name) for path in self.path.glob(_record("[0-9]*")))
         return [trial for trial in map(self.trial, numbers) if trial]
 
-    def finish(self, trial: Trial) -> None:
-        documents.write(self._of(trial.number) / "trial.json", _KIND, dataclasses.asdict(trial))
+    def record(self, trial: Trial, revision: str) -> None:
+        self.write(_record(trial.number), _KIND, dataclasses.asdict(trial) | {"revision": revision})
+
+    def outdated(self, revision: str) -> list[Trial]:
+        """The trials that were scored by other attacks than today's."""
+        return [
+            trial
+            for trial in self.trials()
+            if self.checkpoint(trial.number).exists()
+            and trial.measurement
+            and (self.read(_record(trial.number), _KIND) or {}).get("revision") != revision
+        ]
 
     def has_finished(self, max_trials: int | None) -> bool:
         """Whether a search of this length has run to its end here."""
@@ -51,7 +50,7 @@ class SearchFolder:
         if not path.exists():
             return False
         result = SearchResult.load(path)
-        return result.max_trials == max_trials and result.records == self.trials()
+        return result.max_trials == max_trials and len(result.records) == len(self.trials())
 
     def summarize(self, result: SearchResult) -> None:
         result.save(self.path / RESULT_FILE)
@@ -69,5 +68,6 @@ class SearchFolder:
         )
         return newest if same and stored["gradients"] == gradients else None
 
-    def _of(self, number: int) -> Path:
-        return self.path / TRIALS / str(number)
+
+def _record(number: int | str) -> str:
+    return f"{TRIALS}/{number}/trial.json"

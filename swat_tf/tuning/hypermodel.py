@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import keras
 import keras_tuner
@@ -10,17 +10,20 @@ import keras_tuner
 from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.core.checks import positive_number
 from swat_tf.data import hold_out
-from swat_tf.data.examples import as_inputs, as_labels
-from swat_tf.data.stream import Dataset, is_endless
-from swat_tf.evaluation.suites import SUITES
+from swat_tf.data.stream import Dataset, Source
+from swat_tf.evaluation import suites
 from swat_tf.experiments import measuring
-from swat_tf.experiments.experiment import Experiment, as_pair
+from swat_tf.experiments.experiment import Experiment, TrainingOptions, as_pair
 from swat_tf.results.measurement import FIGURES, Measurement
 from swat_tf.results.trials import BELOW_FLOOR, COMPLETED, OBJECTIVES, ONE_CLASS, SUSPECT
+from swat_tf.tf_compat.datasets import is_endless
 from swat_tf.training import AdversarialModel, CollapseWarning, TrainingDiverged
 from swat_tf.tuning.space import Ranges, Space
 
 SCORE = "score"
+_AUAC_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0)
+# This doubt comes with the network, so it can't tell trials apart. The winner keeps it.
+_SHARED_BY_ALL_TRIALS = "random-outputs"
 
 
 class SWATHyperModel(keras_tuner.HyperModel):
@@ -53,16 +56,18 @@ class SWATHyperModel(keras_tuner.HyperModel):
         epsilons: Sequence[float] | None = None,
         space: Ranges | None = None,
         seed: int = 0,
-        **options: Any,
+        **options: Unpack[TrainingOptions],
     ) -> None:
         super().__init__()
         self.experiment = Experiment(build_classifier, epsilon, **options)
         self.space = Space(self.experiment, space)
-        self.judge = Judge(self.experiment, objective, min_clean_accuracy, attacks, epsilons)
+        self.scorer = Scorer(self.experiment, objective, min_clean_accuracy, attacks, epsilons)
         self.objective = keras_tuner.Objective(SCORE, "max")
         self.seed = seed
         self.example_shape: tuple[int, ...] | None = None
-        self.longest_run = self.experiment.preset.epochs if options.keys() & {"epochs", "preset"} else 0
+        self.longest_run = (
+            self.experiment.preset.epochs if options.get("epochs") or options.get("preset") else 0
+        )
 
     def build(self, hp: keras_tuner.HyperParameters) -> AdversarialModel:
         with self.experiment.scope():
@@ -91,7 +96,6 @@ class SWATHyperModel(keras_tuner.HyperModel):
     ) -> dict[str, float]:
         """Trains to the last epoch and then attacks. Callbacks see no validation figures on the way."""
         try:
-            self.experiment.threat.check_columns(x)
             if validation_data is None:
                 (x, y), validation_data = self._hold_out(model, x, y, validation_split)
             held_out = as_pair("validation_data", validation_data)
@@ -100,7 +104,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
             raise keras_tuner.errors.FailedTrialError(str(error)) from error
         except ValueError as error:  # Bad data is the same in every trial.
             raise keras_tuner.errors.FatalValueError(str(error)) from error
-        status, _, found, reason = self.judge(model, held_out)
+        status, _, found, reason = self.scorer(model, held_out)
         figures = {f"val_{name.removeprefix('clean_')}": getattr(found, name) for name in FIGURES}
         figures["val_robust_score"] = found.score("robust_accuracy")
         measured = {name: value for name, value in figures.items() if value is not None}
@@ -108,7 +112,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
             # A tuner would stop at three failures in a row, and would not learn to avoid such settings.
             warnings.warn(f"This trial scores zero. {reason}", stacklevel=1)
             measured = dict.fromkeys(measured, 0.0) | {"val_accuracy": found.clean_accuracy}
-        return {SCORE: self.judge.guidance(status, found), **measured}
+        return {SCORE: self.scorer.guidance(status, found), **measured}
 
     def train(
         self, hp: keras_tuner.HyperParameters, model: AdversarialModel, x: Any, y: Any, **options: Any
@@ -126,7 +130,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
         schedule = preset.build_optimizer(steps * preset.batch_size).get_config()["learning_rate"]
         model.optimizer.learning_rate = keras.optimizers.schedules.deserialize(schedule)
         model.progress.plan_warmup(model.method.warmup, preset.epochs, steps)
-        with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # The judge asks the guard.
+        with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # The scorer asks the guard.
             if is_round:
                 warnings.filterwarnings("ignore", ".*before epsilon had warmed up")
             preset.fit(model, x, y, **({"batch_size": None} if is_dataset else {}) | options)
@@ -135,9 +139,8 @@ class SWATHyperModel(keras_tuner.HyperModel):
     def _hold_out(self, model: AdversarialModel, x: Any, y: Any, fraction: float) -> Any:
         if isinstance(x, Dataset):
             raise ValueError("With a dataset, give `validation_data` too.")
-        x = as_inputs(x)
-        model.build((None, *x.shape[1:]))
-        labels = as_labels(y, len(x), model.network.num_classes, model.class_names)
+        source = Source(x, y, model.threat)
+        x, labels, _ = source.read_all(model.prepare(source.example_shape), model.class_names)
         return hold_out((x, labels), fraction, seed=self.seed)
 
 
@@ -149,19 +152,16 @@ def _batches(dataset: Any) -> int:
     return max(int(dataset.cardinality()), 0) or sum(1 for _ in dataset)
 
 
-_AUAC_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0)
-# This doubt comes with the network, so it can't tell trials apart. The winner keeps it.
-_SHARED_BY_ALL_TRIALS = "random-outputs"
-
-
-class Verdict(NamedTuple):
+class Scored(NamedTuple):
     status: str
     score: float
     measurement: Measurement
     reason: str = ""
 
 
-class Judge:
+class Scorer:
+    """Attacks a trained trial, and decides whether its score can be trusted."""
+
     def __init__(
         self,
         experiment: Experiment,
@@ -172,7 +172,7 @@ class Judge:
     ) -> None:
         if objective not in OBJECTIVES:
             raise ValueError(f"`objective` must be 'robust_accuracy' or 'auac'. Received: {objective!r}.")
-        if not isinstance(attacks, str) or attacks not in SUITES:
+        if not isinstance(attacks, str) or attacks not in suites.SUITES:
             raise ValueError(
                 "`attacks` must be 'quick' or 'standard': under anything weaker, the trial that best defeats "
                 f"the attack would win. Received: {attacks!r}."
@@ -187,11 +187,15 @@ class Judge:
         self._axis = experiment.axis
 
     @property
+    def revision(self) -> str:
+        return suites.revision(suites.requested(self.attacks))
+
+    @property
     def settings(self) -> dict[str, Any]:
         names = ("objective", "attacks", "epsilons")
         return {name: getattr(self, name) for name in names} | {"min_clean_accuracy": self.floor or None}
 
-    def __call__(self, model: AdversarialModel, held_out: tuple[Any, Any]) -> Verdict:
+    def __call__(self, model: AdversarialModel, held_out: tuple[Any, Any]) -> Scored:
         found = measuring.measure(model, held_out, self._axis, self.attacks, self.epsilons)
         doubts = [code for code in found.doubts if code != _SHARED_BY_ALL_TRIALS]
         status, reason = COMPLETED, ""
@@ -202,7 +206,7 @@ class Judge:
         elif found.predicts_one_class:
             # On unbalanced data this can have the highest robust accuracy of all.
             status, reason = ONE_CLASS, "It gives every example the same class."
-        return Verdict(status, found.score(self.objective), found, reason)
+        return Scored(status, found.score(self.objective), found, reason)
 
     def guidance(self, status: str, found: Measurement | None) -> float:
         """What the oracle maximises: the score of a trial that can win, and zero or less for any other."""

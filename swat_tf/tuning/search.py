@@ -1,5 +1,7 @@
 """`tune`: from data to an exported winner."""
 
+import atexit
+import copy
 import dataclasses
 import os
 import re
@@ -11,18 +13,23 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from swat_tf.core import seeds
 from swat_tf.core.checks import whole_number
+from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, hold_out, subsample
-from swat_tf.experiments.experiment import announce, as_pair, claimed
+from swat_tf.evaluation import evaluate
+from swat_tf.experiments.experiment import announce, as_pair, seed_of
+from swat_tf.methods import Method
 from swat_tf.presets import Preset
+from swat_tf.results import Evaluation
 from swat_tf.results.trials import ONE_CLASS, SearchResult, Trial
 from swat_tf.serving import export
 from swat_tf.session import Progress
-from swat_tf.storage import fingerprint
+from swat_tf.storage import atomic, fingerprint
+from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import check_details
-from swat_tf.storage.workspace import as_folder
+from swat_tf.tf_compat import runtime
 from swat_tf.training import AdversarialModel
 from swat_tf.tuning.folder import BEST, CONTENTS, SearchFolder
 from swat_tf.tuning.space import Ranges
@@ -52,18 +59,37 @@ class Search(SearchResult):
     best_preset: Preset | None = None
     hypermodel: SWATHyperModel
 
+    @runtime.random_state_kept()
     def model(self, trial: int) -> AdversarialModel:
         """Any trial's trained model. Trial 0 is the default setting."""
-        import keras_tuner
-
-        folder, hp = SearchFolder(self.directory), keras_tuner.HyperParameters()
+        folder = SearchFolder(self.directory)
         record = folder.trial(trial)
         if record is None or record.measurement is None:
             raise ValueError(f"Trial {trial} has no model: it failed, or never ran.")
-        hp.values = dict(record.hyperparameters)
-        model = self.hypermodel.build(hp)
-        model.load_weights(folder.checkpoint(trial))
-        return model
+        return _trained(self.hypermodel, folder, record)
+
+    def test(
+        self, x: Any, y: Any, *, max_examples: int | None = None, progress: Progress | None = None
+    ) -> dict[str, Evaluation]:
+        """Attacks the `"winner"`, and the `"default"` setting if that is another, on unseen examples."""
+        models: dict[str, Any] = {"winner": self.best_path} if self.best_path else {}
+        if models and self.best_trial is not self.records[0] and self.records[0].measurement:
+            models["default"] = self.model(0)
+        settings: Any = {
+            "epsilon": self.threat.epsilon,
+            "attacks": self.attacks,
+            "max_examples": max_examples,
+        }
+        return {
+            name: evaluate(model, x, y, keep_examples=False, unseen=True, progress=progress, **settings)
+            for name, model in models.items()
+        }
+
+    def save_validation_data(self, path: Location) -> None:
+        """Writes the held-out examples to an `.npz` file that `swat_tf.data.load` reads."""
+        (x, y), names = self.validation_data, self.hypermodel.experiment.class_names
+        with atomic.replacing(path) as scratch:
+            np.savez_compressed(scratch, x_test=x, y_test=np.array(names)[y] if names else y)
 
 
 class NoWinner(RuntimeError):
@@ -79,6 +105,7 @@ class NoWinner(RuntimeError):
         self.search = search
 
 
+@runtime.random_state_kept()
 def tune(
     build_classifier: Callable[..., keras.Model],
     x: Any,
@@ -86,7 +113,7 @@ def tune(
     *,
     epsilon: Any = None,
     max_trials: int | None = None,
-    directory: str | os.PathLike[str] | None = None,
+    directory: Location | None = None,
     algorithm: str = "bayesian",
     objective: str = "robust_accuracy",
     min_clean_accuracy: float | None = None,
@@ -101,7 +128,15 @@ def tune(
     details: dict[str, Any] | None = None,
     verbose: bool = True,
     progress: Progress | None = None,
-    **options: Any,
+    method: str | Method | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    preset: str | Preset | None = None,
+    norm: str = "linf",
+    bounds: Bounds = (0.0, 1.0),
+    class_names: Sequence[str] | None = None,
+    strategy: tf.distribute.Strategy | None = None,
 ) -> Search:
     """Searches lambda, the training epsilon, the learning rate and whatever `build_classifier` declares.
 
@@ -113,7 +148,8 @@ def tune(
         x, y: The examples, or one `tf.data.Dataset` of pairs, which is read into memory once.
         epsilon: The budget to be robust to, in the units of the input.
         max_trials: 12 by default; for Hyperband, all its brackets. Raise it to go on with a finished search.
-        directory: Keeps the trials and the export, so that the same call resumes. Else a temporary folder.
+        directory: Keeps the trials and the export, so that the same call resumes. Without one, they are
+            deleted when the program ends.
         algorithm: `"bayesian"`, `"hyperband"` or `"random"`.
         objective: `"robust_accuracy"` or `"auac"`.
         min_clean_accuracy: A trial under this fraction can't win.
@@ -123,26 +159,26 @@ def tune(
         validation_data: The examples to score on. Otherwise `validation_split` of `x` is held out, by class.
         max_examples: The most examples to hold out and attack. None is no limit.
         seed: Fixes the split, the proposals and the training. Every trial starts from the same seed.
+            None draws one, which the result records.
         gradients, details: As for `export`.
         verbose: Print a line for each trial.
         progress: Called with (trials done, trials in all or None, label).
-        **options: `epochs`, `batch_size`, `learning_rate`, `method`, `preset`, `norm`, `bounds`,
-            `class_names` and `strategy`. See `Experiment`.
+        method, epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See
+            `Experiment`.
 
     Raises:
         NoWinner: No trial can be trusted, or none reaches the floor.
     """
     import keras_tuner
 
-    from swat_tf.tuning import tuner
     from swat_tf.tuning.hypermodel import SWATHyperModel
-    from swat_tf.tuning.tuner import Tuner
+    from swat_tf.tuning.tuner import Tuner, make_oracle
 
     if algorithm not in ALGORITHMS:
         raise ValueError(f"`algorithm` must be one of: {', '.join(ALGORITHMS)}. Received: {algorithm!r}.")
     if max_trials is not None or algorithm != "hyperband":
         max_trials = whole_number("max_trials", DEFAULT_TRIALS if max_trials is None else max_trials)
-    max_examples = None if max_examples is None else whole_number("max_examples", max_examples)
+    max_examples = whole_number("max_examples", max_examples, or_none=True)
     if not 0 < validation_split < 1:
         raise ValueError(f"`validation_split` must be between 0 and 1. Received: {validation_split!r}.")
     role = _parallel_role()
@@ -152,16 +188,33 @@ def tune(
         )
     check_details(details)
 
-    judging: Any = {"objective": objective, "min_clean_accuracy": min_clean_accuracy, "attacks": attacks}
+    workspace = SearchFolder(_temporary_folder() if directory is None else directory)
+    seed_of(seed, workspace)
     hypermodel = SWATHyperModel(
-        build_classifier, epsilon, epsilons=epsilons, space=space, **judging, **options
+        build_classifier,
+        epsilon,
+        objective=objective,
+        min_clean_accuracy=min_clean_accuracy,
+        attacks=attacks,
+        epsilons=epsilons,
+        space=space,
+        method=method,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        preset=preset,
+        norm=norm,
+        bounds=bounds,
+        class_names=class_names,
+        strategy=strategy,
+        workspace=workspace,
     )
     experiment, hp = hypermodel.experiment, keras_tuner.HyperParameters()
     given = [] if validation_data is None else [as_pair("validation_data", validation_data)]
     splits, identity = experiment.read((x, y), *given)
     hypermodel.example_shape, hypermodel.longest_run = splits[0][0].shape[1:], experiment.preset.epochs
     hypermodel.build(hp)
-    identity |= hypermodel.judge.settings | {
+    identity |= hypermodel.scorer.settings | {
         "method": fingerprint.of_config(experiment.preset.build_method()),
         "space": hp.get_config()["space"],
         "algorithm": algorithm,
@@ -170,22 +223,32 @@ def tune(
         "seed": seed,
     }
 
-    folder = SearchFolder(as_folder(tempfile.mkdtemp(prefix="swat-tf-") if directory is None else directory))
     is_worker = bool(role) and "chief" not in role
-    user = re.sub(r"\W", "_", role) if is_worker else "search"
-    with claimed(folder.path, "search", identity, CONTENTS, user, seed=seeds.resolve(seed)) as chosen:
-        hypermodel.seed = chosen["seed"]
+    with workspace.claimed(
+        "search", identity, CONTENTS, re.sub(r"\W", "_", role) if is_worker else "main"
+    ) as folder:
+        hypermodel.seed = seed_of(seed, folder)
         train, held_out, indices = _divide(splits, validation_split, max_examples, hypermodel.seed)
+
+        has_finished, revision = folder.has_finished(max_trials), hypermodel.scorer.revision
+        for trial in [] if is_worker else folder.outdated(revision):
+            with runtime.graphs_released():
+                scored = hypermodel.scorer(_trained(hypermodel, folder, trial), held_out)
+            folder.record(copy.replace(trial, **scored._asdict()), revision)
 
         def on_begin(number: int) -> None:
             if progress:
                 progress(number, max_trials, f"Trial {number}")
 
         # A chief with nothing to hand out would wait for a worker, and a late worker for the chief.
-        if not folder.has_finished(max_trials):
-            epochs = experiment.preset.epochs
-            oracle = tuner.make_oracle(
-                algorithm, hypermodel.objective, max_trials, epochs, len(hp.space), hypermodel.seed
+        if not has_finished:
+            oracle = make_oracle(
+                algorithm,
+                hypermodel.objective,
+                max_trials,
+                experiment.preset.epochs,
+                len(hp.space),
+                hypermodel.seed,
             )
             Tuner(oracle, hypermodel, folder, on_begin, announce if verbose else lambda _: None).run(
                 train, held_out
@@ -205,7 +268,7 @@ def tune(
             directory=folder.path,
             validation_data=held_out,
             hypermodel=hypermodel,
-            **hypermodel.judge.settings,
+            **hypermodel.scorer.settings,
         )
         if is_worker:
             return search
@@ -214,6 +277,23 @@ def tune(
             raise NoWinner(search)
         _crown(search, search.best_trial, gradients, details or {})
     return search
+
+
+def _trained(hypermodel: SWATHyperModel, folder: SearchFolder, trial: Trial) -> AdversarialModel:
+    import keras_tuner
+
+    hp = keras_tuner.HyperParameters()
+    hp.values = dict(trial.hyperparameters)
+    model = hypermodel.build(hp)
+    model.load_weights(folder.checkpoint(trial.number))
+    return model
+
+
+def _temporary_folder() -> Path:
+    """It outlives the result, since a program may keep no more than the export's path."""
+    folder = tempfile.TemporaryDirectory(prefix="swat-tf-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
 
 
 def _parallel_role() -> str:
@@ -242,9 +322,9 @@ def _divide(
 
 def _crown(search: Search, best: Trial, gradients: bool, details: dict[str, Any]) -> None:
     if best.status == ONE_CLASS:
-        warnings.warn("The winner gives every example the same class: no trial learnt more.", stacklevel=3)
+        warnings.warn("The winner gives every example the same class: no trial learnt more.", stacklevel=4)
     record = {"trial": best.number, "hyperparameters": best.hyperparameters, "score": best.score}
-    record |= search.hypermodel.judge.settings | {"held_out_examples": search.num_examples}
+    record |= search.hypermodel.scorer.settings | {"held_out_examples": search.num_examples}
     details = {**details, "search": record}
     search.best_model = search.model(best.number)
     search.best_preset = search.hypermodel.space.preset_for(best.hyperparameters)

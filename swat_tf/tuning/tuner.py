@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import keras_tuner
@@ -14,19 +13,18 @@ from keras_tuner.engine.trial import TrialStatus
 from swat_tf.data import Split
 from swat_tf.experiments.experiment import describe_failure
 from swat_tf.results.trials import FAILED, Trial
-from swat_tf.storage import documents
-from swat_tf.tf_compat import graphs
+from swat_tf.tf_compat import keras_hooks, runtime
 from swat_tf.training import TrainingDiverged
 from swat_tf.tuning.folder import TRIALS, SearchFolder
 from swat_tf.tuning.hypermodel import SWATHyperModel
 
-_KIND = "search oracle"
+_KIND, _ORACLE_FILE = "search oracle", f"{TRIALS}/oracle.json"
 
 
-class _Durable(keras_tuner.Oracle):
+class _Durable(keras_hooks.NoTrialFiles, keras_tuner.Oracle):
     """Keeps its whole state in one atomic file. The stock oracle overwrites many, which a kill can tear."""
 
-    path: Path
+    folder: SearchFolder
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         if self.trials:
@@ -37,17 +35,15 @@ class _Durable(keras_tuner.Oracle):
 
     def save(self) -> None:
         trials = [trial.get_state() for trial in self.trials.values()]
-        documents.write(self.path, _KIND, {"oracle": self.get_state(), "trials": trials})
+        self.folder.write(_ORACLE_FILE, _KIND, {"oracle": self.get_state(), "trials": trials})
 
     def reload(self) -> None:
-        stored = documents.read(self.path, _KIND)
+        if (stored := self.folder.read(_ORACLE_FILE, _KIND)) is None:
+            return
         self.trials = {state["trial_id"]: OracleTrial.from_state(state) for state in stored["trials"]}
         # The stock oracle saves a trial as ongoing just after it has ended, and would run it again.
         unfinished = [name for name, trial in self.trials.items() if trial.status == TrialStatus.RUNNING]
         self.set_state(stored["oracle"] | {"ongoing_trials": {}, "retry_queue": unfinished[::-1]})
-
-    def _save_trial(self, trial: OracleTrial) -> None:
-        """`save` has written it."""
 
 
 class _Bayesian(_Durable, keras_tuner.oracles.BayesianOptimizationOracle):
@@ -93,9 +89,9 @@ class Tuner(BaseTuner):
         on_end: Callable[[Trial], None],
     ) -> None:
         self._folder, self._on_begin, self._on_end = folder, on_begin, on_end
-        oracle.path = folder.oracle
-        if oracle.path.exists():
-            oracle.reload()
+        oracle.folder = folder
+        oracle.reload()
+        (folder.path / TRIALS).mkdir(0o700, exist_ok=True)
         super().__init__(oracle, hypermodel, directory=folder.path, project_name=TRIALS)
 
     def save(self) -> None:
@@ -117,14 +113,14 @@ class Tuner(BaseTuner):
             record = self._folder.trial(number)
             if record is None:
                 self._on_begin(number)
-                with graphs.released():
+                with runtime.graphs_released():
                     record = self._attempt(number, trial.hyperparameters, train, held_out)
-                self._folder.finish(record)
+                self._folder.record(record, self.hypermodel.scorer.revision)
                 self._on_end(record)
             shutil.rmtree(self._folder.training(number), ignore_errors=True)
         except Exception as error:
             raise keras_tuner.errors.FatalError from error
-        return self.hypermodel.judge.guidance(record.status, record.measurement)
+        return self.hypermodel.scorer.guidance(record.status, record.measurement)
 
     def _attempt(self, number: int, hp: Any, train: Split, held_out: Split) -> Trial:
         start, hypermodel, folder = time.perf_counter(), self.hypermodel, self._folder
@@ -138,7 +134,7 @@ class Tuner(BaseTuner):
                 model.load_weights(folder.checkpoint(parent))
             rounds = {"epochs": epochs, "initial_epoch": hp.values.get("tuner/initial_epoch", 0)}
             hypermodel.train(hp, model, *train, verbose=0, directory=folder.training(number), **rounds)
-            outcome = hypermodel.judge(model, held_out)._asdict()
+            outcome = hypermodel.scorer(model, held_out)._asdict()
             model.save_weights(folder.checkpoint(number))
         except Exception as error:
             # A full disk is no fault of the trial's, and an error in the default setting will be in them all.

@@ -116,11 +116,23 @@ def test_loops_and_custom_gradients_survive_an_export(front, tmp_path):
         np.testing.assert_allclose(logits_and_gradient(form, x=x)[2], expected, atol=1e-5)
 
 
-def test_the_export_of_a_model_with_a_random_generator_has_ramps_and_stays_random(tmp_path):
-    class Noise(keras.layers.GaussianNoise):
-        def call(self, x):
-            return super().call(x, training=True)
+class Noise(keras.layers.GaussianNoise):
+    def call(self, x):
+        return super().call(x, training=True)
 
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_a_random_softmax_model_that_keras_exported_stays_random(activation, tmp_path):
+    layers = [Noise(0.1), keras.layers.Dense(8, activation), keras.layers.Dense(4, "softmax")]
+    keras.Sequential([keras.Input((12,)), *layers]).export(tmp_path, verbose=False)
+    classifier, logits, _ = logits_and_gradient(tmp_path)
+    assert (
+        len({np.asarray(each).tobytes() for each in (logits, classifier.logits(X), classifier.logits(X))})
+        == 3
+    )
+
+
+def test_the_export_of_a_model_with_a_random_generator_has_ramps_and_stays_random(tmp_path):
     path = swat_tf.export(
         keras.Sequential([keras.Input((12,)), Noise(0.1), behind(FRONTS["round"])]), tmp_path
     )

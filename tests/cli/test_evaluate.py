@@ -18,7 +18,8 @@ import swat_tf
 from swat_tf.core.threat import Threat
 from swat_tf.results import Curve, Distortion, Evaluation, ResultWarning
 from swat_tf.serving.server import Server
-from swat_tf_cli import app, gate
+from swat_tf_cli import app, shell
+from swat_tf_cli import options as parsing
 from tests.support import distance_to_boundary, linear_model, linear_problem, score
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=60, features=5, classes=3)
@@ -56,7 +57,7 @@ def test_every_figure_equals_the_closed_form_and_a_second_run_resumes(files, tmp
         *("--curve", "--distortion", "deepfool", "--json", "--directory", tmp_path / "work"),
     )
     saving = ("--output", tmp_path / "result.json", "--report", tmp_path / "new" / "report.html")
-    result = printed(invoke(*arguments, *saving, "--fail-under", "99%"), gate.FAILED_STATUS)
+    result = printed(invoke(*arguments, *saving, "--fail-under", "99%"), shell.FAILED_STATUS)
 
     assert result["robust"] == list(LINF > 8 / 255)
     assert 0 < result["robust_accuracy"] == np.mean(LINF > 8 / 255) < result["clean_accuracy"] == 1
@@ -127,7 +128,7 @@ def test_a_served_model_that_runs_out_of_queries_never_passes(files, tmp_path):
                 tmp_path / "report.html",
             ),
         )
-    result = printed(outcome, gate.FAILED_STATUS)
+    result = printed(outcome, shell.FAILED_STATUS)
     assert result["clean_accuracy"] == 1 and not result["complete"] and result["queries"] <= 600
     assert "query-budget" in outcome.stderr and "incomplete" in outcome.stderr
     everything = outcome.output + (tmp_path / "report.html").read_text()
@@ -148,7 +149,7 @@ def test_certified_radii_are_just_under_the_true_distance(files, tmp_path):
             tmp_path / "report.html",
         ),
     )
-    result = printed(outcome, gate.FAILED_STATUS)
+    result = printed(outcome, shell.FAILED_STATUS)
     truth = L2[result["indices"]]
     assert len(truth) == 12 and np.all(result["radii"] <= truth)
     assert np.mean(result["radii"]) > 0.7 * truth.mean()
@@ -171,7 +172,7 @@ def test_image_files_get_the_recorded_shape_range_and_class_order(images, tmp_pa
     model, folder = images
     wrapper = swat_tf.AdversarialModel(model, 8, bounds=(0, 255))
     path = swat_tf.export(wrapper, tmp_path / "export", class_names=["dark", "mid", "bright"])
-    result = printed(invoke("evaluate", path, folder, "--epsilon", 0, "--json"))
+    result = printed(invoke("evaluate", path, folder, "--epsilon", 0, "--json", "--labels"))
     assert result["labels"] == result["predictions"] == [2, 1]
 
 
@@ -181,7 +182,7 @@ def test_a_folder_that_lacks_a_class_needs_the_order(images, tmp_path):
     arguments = ("evaluate", tmp_path / "model.keras", folder, "--epsilon", 0, "--bounds", "0,255", "--json")
     refused = invoke(*arguments)
     assert refused.exit_code == 1 and "2 classes and the model has 3" in refused.stderr
-    result = printed(invoke(*arguments, "--class-names", "dark, mid, bright"))
+    result = printed(invoke(*arguments, "--class-names", "dark, mid, bright", "--labels"))
     assert result["labels"] == result["predictions"] == [2, 1]
 
     (folder / "bright").rename(folder / "10")
@@ -237,14 +238,14 @@ def test_a_missing_extra_is_named_before_the_model_is_opened(tmp_path, monkeypat
 
 
 def test_wrong_usage_has_its_own_status():
-    assert invoke("evaluate", "model", "data", "--attacks", "fgsm").exit_code == 2 != gate.FAILED_STATUS
+    assert invoke("evaluate", "model", "data", "--attacks", "fgsm").exit_code == 2 != shell.FAILED_STATUS
 
 
 def test_thresholds():
-    assert [gate.threshold(text) for text in ("0.7", "70%", "0.7%", "100%")] == [0.7, 0.7, 0.007, 1]
+    assert [parsing.threshold(text) for text in ("0.7", "70%", "0.7%", "100%")] == [0.7, 0.7, 0.007, 1]
     for text in ("1", "1.0", "70", "101%", "-0.1", "nan", ""):
         with pytest.raises(ValueError, match="--fail-under"):
-            gate.threshold(text)
+            parsing.threshold(text)
 
 
 @pytest.fixture
@@ -333,9 +334,9 @@ def test_a_curve_that_runs_out_of_queries_fails_the_gate(files, monkeypatch):
     def out_of_queries(*_, **__):
         raise swat_tf.classifiers.QueryBudgetExceeded("None are left.")
 
-    monkeypatch.setattr(swat_tf, "accuracy_curve", out_of_queries)
+    monkeypatch.setattr("swat_tf.experiments.release.accuracy_curve", out_of_queries)
     options = ("--epsilon", 0, "--epsilons", 0.1, "--json", "--fail-under", 0, "--norm", "l2")
-    result = printed(invoke("evaluate", files / "export", files / "data.csv", *options), gate.FAILED_STATUS)
+    result = printed(invoke("evaluate", files / "export", files / "data.csv", *options), shell.FAILED_STATUS)
     assert not result["complete"] and not result["gate"]["passed"]
 
 
@@ -348,4 +349,4 @@ def test_a_model_of_any_size_takes_an_image_shape(images, tmp_path):
     model.save(tmp_path / "model.keras")
     arguments = ("evaluate", tmp_path / "model.keras", folder, "--epsilon", 0, "--json")
     assert "--image-shape" in invoke(*arguments).stderr
-    assert printed(invoke(*arguments, "--image-shape", "4x4x3"))["predictions"] == [0, 0, 1]
+    assert printed(invoke(*arguments, "--image-shape", "4x4x3", "--labels"))["predictions"] == [0, 0, 1]

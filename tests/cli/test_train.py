@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +13,10 @@ from typer.testing import CliRunner
 
 import swat_tf
 from swat_tf.data import held_out
+from swat_tf.experiments.setup import for_testing
 from swat_tf.storage import exports, fingerprint, workspace
 from swat_tf.storage.exports import Metadata
-from swat_tf_cli import app, measuring, setup, subject
+from swat_tf_cli import app, setup
 from swat_tf_cli.train import _folder_name
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
@@ -34,6 +34,10 @@ def invoke(*arguments):
     return CliRunner().invoke(app, ["train", *map(str, arguments)])
 
 
+def prepare(folder=None, **options):
+    return setup.prepare(setup.Request(**options), folder=folder)
+
+
 def test_a_users_model_is_exported_and_attacked(tmp_path):
     np.savez(tmp_path / "data.npz", x_train=X[:200], y_train=Y[:200], x_test=X[200:], y_test=Y[200:])
     linear_model(WEIGHTS, BIASES).save(tmp_path / "mine.keras")
@@ -47,22 +51,29 @@ def test_a_users_model_is_exported_and_attacked(tmp_path):
     assert [Path(result["path"])] == list((tmp_path / "out").iterdir()) == [tmp_path / "out" / "1"]
 
 
-def test_after_a_kill_the_same_command_goes_on_quietly(tmp_path, table):
-    arguments = ["--data", table, "--epsilon", "0.02", "--epochs", "40", "--method", "fast", "--json"]
-    command = [Path(sys.executable).parent / "swat-tf", "train", *arguments, "--output", tmp_path / "out"]
+def test_a_second_command_is_told_that_the_folder_is_in_use(tmp_path, table):
+    arguments = [
+        "--data",
+        table,
+        "--epsilon",
+        "0.02",
+        "--epochs",
+        "9999",
+        "--method",
+        "natural",
+        "--output",
+        tmp_path / "out",
+    ]
+    command = [Path(sys.executable).parent / "swat-tf", "train", *arguments]
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as first:
-        lines = [first.stderr.readline() for _ in range(3)]
-        first.send_signal(signal.SIGKILL)
-    assert [line.split(":")[0] for line in lines] == ["Epoch 1/40", "Epoch 2/40", "Epoch 3/40"]
-
-    resumed = json.loads(invoke(*arguments, "--output", tmp_path / "out").stdout)
-    whole = json.loads(invoke(*arguments, "--output", tmp_path / "whole").stdout)
-    left = len(resumed["history"]["loss"])
-    assert 0 < left <= 38
-    assert resumed["history"]["loss"] == whole["history"]["loss"][-left:]
-    metadata = swat_tf.classifiers.load(tmp_path / "out").metadata
-    assert (metadata.class_names, metadata.details["feature_names"]) == (("ant", "bee", "cat"), list("abcde"))
+        try:
+            lines = [first.stderr.readline() for _ in range(2)]
+            second = invoke(*arguments)
+        finally:
+            first.kill()
+    assert [line.split(":")[0] for line in lines] == ["Epoch 1/9999", "Epoch 2/9999"]
+    assert second.exit_code == 1 and "is in use by another run" in second.stderr
 
 
 @pytest.mark.parametrize(
@@ -91,7 +102,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, table, arguments, 
 
 def test_a_table_takes_bounds_per_feature_and_codes_as_classes(tmp_path):
     (tmp_path / "t.csv").write_text("age,debt,label\n" + "20,5,1\n70,900,2\n" * 5)
-    job = setup.prepare(data=str(tmp_path / "t.csv"), epsilon="1,0", bounds="18:90,0:inf", class_names="2,1")
+    job = prepare(data=str(tmp_path / "t.csv"), epsilon="1,0", bounds="18:90,0:inf", class_names="2,1")
     assert job.data.bounds == ([18, 0], [90, np.inf])
     x, y = job.data.train
     assert job.data.num_classes == 2 and np.array_equal(y, x[:, 0] == 20)
@@ -100,13 +111,10 @@ def test_a_table_takes_bounds_per_feature_and_codes_as_classes(tmp_path):
 def test_a_later_table_is_read_by_the_recorded_columns(tmp_path):
     (tmp_path / "old.csv").write_text("id,a,b,paid\n" + "k,0.1,0.2,1\nk,0.3,0.4,0\n" * 3)
     (tmp_path / "new.csv").write_text("paid,b,a,id\n1,0.5,0.25,k\n")
-    job = setup.prepare(
-        data=str(tmp_path / "old.csv"), epsilon="0.1", label_column="paid", ignore_columns=["id"]
-    )
+    job = prepare(data=str(tmp_path / "old.csv"), epsilon="0.1", label_column="paid", ignore_columns=["id"])
     classifier = swat_tf.classifiers.load(linear_model(WEIGHTS[:2], BIASES))
     classifier.metadata = Metadata(details=job.details)
-    request = measuring.Request(model="", data=str(tmp_path / "new.csv"))
-    x, y = subject.read_data(request, classifier).data.evaluation
+    x, y = for_testing(classifier, str(tmp_path / "new.csv"))[0].evaluation
     assert (x.tolist(), y.tolist()) == ([[0.25, 0.5]], [1])
 
 
@@ -118,13 +126,13 @@ def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
     photos = {"data": str(tmp_path / "photos"), "epsilon": "8/255"}
     outcome = invoke("--data", photos["data"], "--epsilon", "8/255", "--output", tmp_path / "out")
     assert "Give --image-shape" in outcome.stderr
-    assert setup.prepare(**photos, image_shape="8x4").data.input_shape == (8, 4, 3)
+    assert prepare(**photos, image_shape="8x4").data.input_shape == (8, 4, 3)
 
     model_file = tmp_path / "mine.keras"
     keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Rescaling(1 / 255)]).save(model_file)
     with pytest.raises(ValueError, match="`bounds` 0,255"):
-        setup.prepare(**photos, model_file=model_file)
-    job = setup.prepare(**photos | {"epsilon": "8"}, model_file=model_file, bounds="0,255")
+        prepare(**photos, model_file=model_file)
+    job = prepare(**photos | {"epsilon": "8"}, model_file=model_file, bounds="0,255")
     assert job.data.train[0].min() == 255
 
 
@@ -145,20 +153,27 @@ def test_nothing_is_published_before_it_has_passed_its_attack(tmp_path, table, m
     output = tmp_path / "out"
     arguments = ("--data", table, "--epsilon", 0.02, "--epochs", 1, "--method", "fast", "--output", output)
     with monkeypatch.context() as patch:
-        patch.setattr(swat_tf, "evaluate", interrupted)
+        patch.setattr("swat_tf.experiments.release.evaluate", interrupted)
         assert invoke(*arguments).exit_code != 0
     assert not exports.versions(output)
     failed = invoke(*arguments, "--fail-under", "100%", "--json")
     assert failed.exit_code == 3 and not exports.versions(output)
     assert exports.is_saved_model(Path(json.loads(failed.stdout)["path"]))
     result = json.loads(invoke(*arguments, "--json").stdout)
-    assert result["history"] == {} and list(output.iterdir()) == [output / "1"]
+    assert result["history"] == json.loads(failed.stdout)["history"] and list(output.iterdir()) == [
+        output / "1"
+    ]
+    metadata = swat_tf.classifiers.load(output).metadata
+    assert (metadata.class_names, metadata.details["feature_names"]) == (("ant", "bee", "cat"), list("abcde"))
     later = evaluate(output, table)
-    assert (later["labels"], later["predictions"]) == (result["labels"], result["predictions"])
+    assert (later["correct"], later["class_counts"]["examples"]) == (
+        result["correct"],
+        result["class_counts"]["examples"],
+    )
 
 
 def test_no_change_to_the_table_lets_a_training_row_be_scored(tmp_path, table):
-    job = setup.prepare(data=str(table), epsilon="0.1")
+    job = prepare(data=str(table), epsilon="0.1")
     options = {"class_names": job.data.class_names, "details": job.details}
     model = swat_tf.export(linear_model(WEIGHTS, BIASES), tmp_path / "model", **options)
     held = {row.tobytes() for row in job.data.test[0]}
@@ -189,7 +204,8 @@ def test_an_export_that_holds_out_by_position_fails_the_gate_on_changed_data(tmp
     np.savez(tmp_path / "same.npz", x=X, y=Y)
     np.savez(tmp_path / "changed.npz", x=X[::-1], y=Y[::-1])
     same, changed = (
-        evaluate(model, tmp_path / f"{name}.npz", "--fail-under", 0) for name in ("same", "changed")
+        evaluate(model, tmp_path / f"{name}.npz", "--fail-under", 0, "--labels")
+        for name in ("same", "changed")
     )
     assert same["gate"]["passed"] and same["labels"] == list(swat_tf.data.hold_out((X, Y), 0.2)[1][1])
     assert not changed["gate"]["passed"] and "may include training examples" in changed["gate"]["reason"]
@@ -197,8 +213,8 @@ def test_an_export_that_holds_out_by_position_fails_the_gate_on_changed_data(tmp
 
 def test_a_stored_folder_goes_on_with_the_examples_that_it_began_with(tmp_path, table):
     x, y = swat_tf.data.hold_out(swat_tf.data.load(table).train, 0.2)[0]
-    workspace.open_folder(tmp_path / "old", "search", {"data": [fingerprint.of_arrays([x, y])]})
-    job = setup.prepare(data=str(table), epsilon="0.1", folder=tmp_path / "old")
+    with workspace.Workspace(tmp_path / "old").claimed("search", {"data": [fingerprint.of_arrays([x, y])]}):
+        job = prepare(data=str(table), epsilon="0.1", folder=tmp_path / "old")
     np.testing.assert_array_equal(job.data.train[0], x)
 
 

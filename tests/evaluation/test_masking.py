@@ -9,7 +9,7 @@ import tensorflow as tf
 import swat_tf
 from swat_tf.attacks import FGSM, PGD
 from swat_tf.evaluation import gradients, masking
-from swat_tf.session import open_job
+from swat_tf.session import Options, Session
 from tests.support import (
     distance_to_boundary,
     linear_model,
@@ -86,8 +86,8 @@ def test_a_search_scores_such_a_model_by_its_true_figure():
 @pytest.mark.parametrize(("missing", "noticed"), [(None, False), (0, True), (7, True)])
 def test_a_gradient_that_is_missing_for_one_feature_is_noticed(missing, noticed):
     model = behind(with_slope(lambda _: np.arange(12) != missing))
-    with open_job("", model, X, Y, 0.02, None, None, {}) as job:
-        assert gradients.disagree_with_differences(job, next(job.chunks())) is noticed
+    with Session("", model, X, Y, 0.02, {}, Options(*[None] * 4, 0, None, None, None, False, {})) as session:
+        assert gradients.disagree_with_differences(session, session.first) is noticed
 
 
 def test_a_partly_missing_gradient_brings_in_the_black_box_attacks():

@@ -6,6 +6,9 @@ from swat_tf import attacks, layers, methods
 from tests.support import two_replicas
 from tests.training.builders import X, Y, assert_same_weights, fit, mlp, wrap
 
+# The others differ from one of these only in settings, or in an attack that another of these has too.
+DISTINCT = [name for name in methods.NAMES if name not in ("swat-star-paper", "pgd", "mixed", "fast")]
+
 
 def build(name, **compiling):
     classifier = mlp(keras.layers.BatchNormalization(), keras.layers.Dropout(0.2))
@@ -20,7 +23,7 @@ def assert_everything_moved(model):
         assert not np.array_equal(before, after)
 
 
-@pytest.mark.parametrize("name", methods.NAMES)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_trains_under_xla_and_goes_on_unchanged_after_saving(name, tmp_path):
     model = build(name, jit_compile=True)
     fit(model)
@@ -32,7 +35,8 @@ def test_trains_under_xla_and_goes_on_unchanged_after_saving(name, tmp_path):
     assert_same_weights(loaded, model)
 
 
-@pytest.mark.parametrize("name", methods.NAMES)
+# tests/training/test_distribution.py holds these three to what one device learns, with an empty shard too.
+@pytest.mark.parametrize("name", [name for name in DISTINCT if name not in ("swat", "atda", "free")])
 def test_trains_on_two_replicas_with_an_empty_shard(name):
     with two_replicas().scope():
         model = build(name)

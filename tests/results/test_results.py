@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+import swat_tf
 from swat_tf import results
 from swat_tf.core.threat import Threat
 from tests.support import holds_all_of
@@ -72,8 +73,30 @@ def test_stored_results_open(name, figure):
     path = FIXTURES / f"{name}-result.json"
     stored, result = json.loads(path.read_text()), results.load(path)
     assert getattr(result, figure) == stored[figure] > 0
-    assert holds_all_of(result.to_dict(), stored)
+    assert holds_all_of(result.to_dict(labels=True), stored | {"format_version": 2})
     assert str(result).startswith(result.blocks()[0])
+
+
+@pytest.mark.parametrize("name", ["evaluation", "curve", "distortion", "certification"])
+def test_the_figures_are_saved_without_any_examples_label(name, tmp_path):
+    result, path = results.load(FIXTURES / f"{name}-result.json"), tmp_path / "result.json"
+    result.save(path)
+    assert not {"labels", "predictions", "adversarial_predictions"} & set(json.loads(path.read_text()))
+    loaded = results.load(path)
+    assert loaded.labels is None and str(loaded) == str(result)
+    assert loaded.to_dict() == loaded.to_dict(labels=True) == result.to_dict()
+    assert swat_tf.report.render(loaded) == swat_tf.report.render(result)
+    result.save(path, labels=True)
+    assert np.array_equal(results.load(path).labels, result.labels)
+
+
+def test_a_saved_evaluation_is_gated_by_its_counts():
+    result = evaluation()
+    result.labels = np.array([0, 0, 0, 1])
+    loaded = results.Evaluation.from_dict(result.to_dict())
+    assert loaded.robust_score == pytest.approx(1 / 6) and loaded.gate(0.16) and not loaded.gate(0.2)
+    with pytest.raises(ValueError, match="labels=True"):
+        loaded.include(results.load(FIXTURES / "curve-result.json"))
 
 
 def test_a_newer_version_is_refused(tmp_path):

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 import types
+from unittest import mock
 from urllib.parse import urlsplit
 
 import keras
@@ -22,6 +23,7 @@ from swat_tf import classifiers
 from swat_tf.attacks import PGD
 from swat_tf.classifiers import QueryBudgetExceeded, ServingError
 from swat_tf.classifiers.served import proto_tensors
+from swat_tf.classifiers.served.connection import Connection
 from swat_tf.serving import grpc_api
 from swat_tf.serving.server import Server
 from tests.classifiers import forms
@@ -256,6 +258,46 @@ def test_a_silent_or_stopped_server_is_an_error(versions, protocol, monkeypatch)
         release.set()
     with pytest.raises(ServingError, match=r"refused|UNAVAILABLE"):
         classifier.logits(X)
+
+
+@pytest.mark.parametrize("address", ["http://{}/v1/models/m", "grpc://{}/m"])
+def test_secrets_go_unencrypted_only_to_this_machine_or_by_consent(address, monkeypatch):
+    class WouldConnect(Exception):
+        pass
+
+    def connects(address, **options):
+        try:
+            classifiers.load(address, **options)
+        except ValueError as error:
+            assert "allow_unencrypted" in str(error) and SECRET not in str(error)
+            return False
+        except WouldConnect:
+            return True
+
+    # With no connection made, these hosts are only ever text.
+    monkeypatch.setattr(Connection, "__init__", mock.Mock(side_effect=WouldConnect))
+    headers, remote = {"X-Key": SECRET}, address.format("models.invalid:1")
+    for host in ("models.invalid", "localhost.invalid", "127.0.0.1.invalid", "192.0.2.1", "[2001:db8::1]"):
+        assert not connects(address.format(host), headers=headers)
+    assert not connects(address.format(f"me:{SECRET}@models.invalid")) and not connects(
+        f"{remote}?key={SECRET}"
+    )
+    assert connects(remote) and connects(remote, headers=headers, allow_unencrypted=True)
+    assert connects(remote.replace("://", "s://"), headers=headers)
+    assert all(
+        connects(address.format(host), headers=headers) for host in ("localhost", "127.0.0.1", "[::1]")
+    )
+
+
+def test_a_proxy_hears_nothing_of_a_local_request(server, monkeypatch):
+    heard = []
+    with gateway(server, lambda request, reply: (heard.append(request), (200, reply))[1]) as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", f"http://{urlsplit(proxy).netloc}")
+        for address in (server.rest_address, server.grpc_address):
+            assert classifiers.load(address, headers={"X-Key": SECRET}, retries=0, timeout=5).version
+    assert not heard
 
 
 def test_credentials_reach_the_server_and_nothing_else(server, tmp_path):

@@ -13,7 +13,6 @@ import tensorflow as tf
 
 import swat_tf
 from swat_tf import methods
-from swat_tf.training import feeding
 from tests.training.builders import X, Y, assert_same_weights, fit, mlp, wrap
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -89,7 +88,7 @@ def test_an_interrupted_run_ends_where_a_whole_one_does(tmp_path, keeper):
     fit(whole, epochs=4)
     with pytest.raises(KeyboardInterrupt):
         run(resumed if keeper == "directory" else dropout_model(), Crash())
-    assert len(run(resumed)["loss"]) == 2
+    assert len(run(resumed)["loss"]) == (4 if keeper == "directory" else 2)
     assert_same_weights(resumed, whole)
 
 
@@ -260,12 +259,10 @@ def test_fit_lets_go_of_the_arrays():
 
 def test_a_split_of_examples_sorted_by_class_leaves_out_no_class():
     model, labels = wrap(mlp()), np.repeat([0, 1, 2], 10)
-    train, held = feeding.with_validation(
-        model, feeding.checked(model, X[:30], labels, None), None, 0.3, None
-    )
+    train, held = model._intake.with_validation(model._intake.checked(X[:30], labels, None), None, 0.3, None)
     assert np.bincount(train.y).tolist() == [7] * 3 and np.bincount(held.y).tolist() == [3] * 3
     assert sorted(np.concatenate([train.x, held.x]).tolist()) == sorted(X[:30].tolist())
-    _, held = feeding.with_validation(model, feeding.checked(model, X, Y, None), None, 0.3, None)
+    _, held = model._intake.with_validation(model._intake.checked(X, Y, None), None, 0.3, None)
     np.testing.assert_array_equal(held.x, X[23:])
 
 

@@ -1,7 +1,6 @@
 """A linear problem, on which every figure of a search or a comparison has a closed form."""
 
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 import swat_tf
 from swat_tf.results.measurement import Measurement
+from swat_tf.training.checkpoints import Checkpoints
 from tests.support import distance_to_boundary, linear_model, linear_problem, score
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=300, features=6, classes=3)
@@ -60,20 +60,11 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 
 
-class EpochLog:
-    """Counts the epochs that start, and sends this process a real signal as a chosen one does."""
-
-    def __init__(self, signal_at=None, number=signal.SIGKILL):
-        self.epochs, self._signal_at, self._number = [], signal_at, number
-
-    def install(self, assign=setattr):
-        def on_epoch_begin(_, epoch, logs=None):
-            self.epochs.append(epoch)
-            if len(self.epochs) == self._signal_at:
-                os.kill(os.getpid(), self._number)
-
-        assign(swat_tf.training.checkpoints.Checkpoints, "on_epoch_begin", on_epoch_begin)
-        return self
+def epoch_log(patch):
+    """Lists the epochs that start in any workspace."""
+    epochs = []
+    patch.setattr(Checkpoints, "on_epoch_begin", lambda _, epoch, logs=None: epochs.append(epoch))
+    return epochs
 
 
 def start(code, *arguments, **environment):

@@ -10,12 +10,13 @@ from swat_tf.results import ResultWarning, SearchResult
 from swat_tf.results.measurement import Measurement
 from swat_tf.results.trials import Trial
 from swat_tf.tuning import tuner
+from swat_tf.tuning.folder import SearchFolder
 from tests.tuning.problem import build
 
 
 def ranked(monkeypatch, *trials, floor=None):
     """Judges (clean, robust, warning code) as a search would."""
-    judge = swat_tf.tuning.SWATHyperModel(build, 0.1, min_clean_accuracy=floor).judge
+    scorer = swat_tf.tuning.SWATHyperModel(build, 0.1, min_clean_accuracy=floor).scorer
     records, guidance = [], []
     for number, (clean, robust, code) in enumerate(trials):
         found = Measurement(
@@ -27,10 +28,10 @@ def ranked(monkeypatch, *trials, floor=None):
         )
         monkeypatch.setattr("swat_tf.experiments.measuring.measure", lambda *_, found=found: found)
         records.append(
-            Trial(number=number, hyperparameters={}, epochs=1, seconds=0, **judge(None, None)._asdict())
+            Trial(number=number, hyperparameters={}, epochs=1, seconds=0, **scorer(None, None)._asdict())
         )
-        guidance.append(judge.guidance(records[-1].status, found))
-    settings = {"algorithm": "random", "max_trials": 1, "seed": 0, "training_examples": 1, **judge.settings}
+        guidance.append(scorer.guidance(records[-1].status, found))
+    settings = {"algorithm": "random", "max_trials": 1, "seed": 0, "training_examples": 1, **scorer.settings}
     result = SearchResult(threat=Threat(0.1), held_out_indices=[0], records=records, **settings)
     assert result.best_trial is None or guidance[result.best_trial.number] == max(guidance)
     return result
@@ -57,7 +58,7 @@ def test_the_floor_ties_and_the_pareto_front(monkeypatch):
 
 def make_oracle(algorithm, folder, max_trials):
     oracle = tuner.make_oracle(algorithm, keras_tuner.Objective("score", "max"), max_trials, 9, 1, seed=0)
-    oracle.path = folder / "oracle.json"
+    oracle.folder = SearchFolder(folder)
     space = keras_tuner.HyperParameters()
     space.Float("x", 0, 1, default=0.1)
     oracle.update_space(space)

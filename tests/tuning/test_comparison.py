@@ -14,7 +14,7 @@ from swat_tf.results import Comparison
 from swat_tf.results.measurement import Measurement
 from swat_tf.storage.fingerprint import of_config
 from tests.support import distance_to_boundary
-from tests.tuning.problem import EPSILON, EpochLog, X, Y, compare, search, snapshot
+from tests.tuning.problem import EPSILON, X, Y, compare, epoch_log, search, snapshot
 
 
 class Broken(Method):
@@ -71,10 +71,10 @@ def test_a_failure_is_in_the_table_and_only_it_is_tried_again(finished, tmp_path
     assert row["error"].startswith("TrainingDiverged") and "Broken, seed 3, failed" in repr(result)
 
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
-    log = EpochLog().install(monkeypatch.setattr)
+    log = epoch_log(monkeypatch)
     with pytest.warns(UserWarning, match="Broken"):
         again = compare(tmp_path, **OPTIONS | {"seeds": [4]})
-    assert again.records == [run for run in result.records if run.seed == 4] and log.epochs == [0]
+    assert again.records == [run for run in result.records if run.seed == 4] and log == [0]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_folder_of_another_comparison_is_refused_untouched(finished, change, n
     before = snapshot(finished[0])
     with pytest.raises(ValueError, match=f"differs in {named}"):
         compare(finished[0], **OPTIONS | change)
-    with pytest.raises(ValueError, match="not a swat-tf search"):
+    with pytest.raises(ValueError, match=r"other work \(comparison\)"):
         search(finished[0])
     assert snapshot(finished[0]) == before
 
@@ -115,7 +115,9 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, change, messa
 def test_methods_that_replay_get_the_same_number_of_updates(closed_form, monkeypatch):
     optimizers = []
     monkeypatch.setattr(
-        swat_tf.comparison._Clock, "on_train_end", lambda self, _: optimizers.append(self.model.optimizer)
+        swat_tf.experiments.comparing._Clock,
+        "on_train_end",
+        lambda self, _: optimizers.append(self.model.optimizer),
     )
     result = compare(None, methods=["natural", swat_tf.methods.Free(replays=2)], curve=False)
     assert list(result.runs["epochs"]) == [2, 1] and [int(each.iterations) for each in optimizers] == [4, 4]
@@ -147,7 +149,7 @@ def test_an_edited_attack_is_run_again_on_the_trained_model(tmp_path, monkeypatc
         def perturb(self, task):
             return task.ball.center
 
-    log = EpochLog().install(monkeypatch.setattr)
+    log = epoch_log(monkeypatch)
 
     def robust_if_measured(value):
         found = Measurement(clean_accuracy=1.0, fgsm_accuracy=value, robust_accuracy=value)
@@ -157,4 +159,4 @@ def test_an_edited_attack_is_run_again_on_the_trained_model(tmp_path, monkeypatc
 
     assert robust_if_measured(0.9) == robust_if_measured(0.5) == 0.9
     Mine.perturb = lambda self, task: task.random_start()
-    assert robust_if_measured(0.5) == 0.5 and log.epochs == [0, 1]
+    assert robust_if_measured(0.5) == 0.5 and log == [0, 1]

@@ -1,6 +1,7 @@
 """`tune`, against the closed form of a linear model."""
 
 import gc
+import random
 import shutil
 
 import keras
@@ -15,14 +16,15 @@ from tests.tuning.problem import (
     BIASES,
     EPSILON,
     WEIGHTS,
-    EpochLog,
     X,
     Y,
     build,
+    epoch_log,
     exact_accuracy,
     exact_score,
     search,
     snapshot,
+    start,
 )
 
 OPTIONS = {"max_trials": 2, "method": "swat", "class_names": ["a", "b", "c"]}
@@ -63,11 +65,11 @@ def test_the_same_call_trains_nothing_and_a_longer_one_only_adds(
     finished, tmp_path, monkeypatch, closed_form
 ):
     shutil.copytree(finished.directory, tmp_path, dirs_exist_ok=True)
-    before, log = snapshot(tmp_path / "trials" / "1"), EpochLog().install(monkeypatch.setattr)
+    before, log = snapshot(tmp_path / "trials" / "1"), epoch_log(monkeypatch)
     again = search(tmp_path, **OPTIONS)
-    assert again.records == finished.records and again.best_path == tmp_path / "best" / "1" and not log.epochs
+    assert again.records == finished.records and again.best_path == tmp_path / "best" / "1" and not log
     longer = search(tmp_path, **OPTIONS | {"max_trials": 3})
-    assert longer.records[:2] == finished.records and len(longer.records) == 3 and log.epochs == [0, 1]
+    assert longer.records[:2] == finished.records and len(longer.records) == 3 and log == [0, 1]
     assert snapshot(tmp_path / "trials" / "1") == before
 
 
@@ -200,3 +202,35 @@ def test_a_trial_that_hyperband_promotes_learns_as_if_it_had_never_stopped(tmp_p
     np.testing.assert_array_equal(
         found.model(4).classifier.get_weights()[0], straight.classifier.get_weights()[0]
     )
+
+
+def test_no_seed_means_a_fresh_one_and_the_users_generators_are_left_alone(tmp_path, closed_form):
+    def run(folder, seed):
+        keras.utils.set_random_seed(5)
+        found = (
+            search(tmp_path / folder, seed=seed, max_trials=1, epochs=1, method="natural") if folder else None
+        )
+        draws = (
+            random.random(),
+            np.random.rand(),
+            float(tf.random.uniform(())),
+            float(keras.random.uniform(())),
+        )
+        return found, draws
+
+    (first, after), (second, _), (resumed, _) = run("a", None), run("b", None), run("a", None)
+    assert after == run("", None)[1]
+    assert (
+        second.seed != first.seed == resumed.seed == swat_tf.results.load(tmp_path / "a" / "search.json").seed
+    )
+    assert run("c", first.seed)[0].records[0].measurement == first.records[0].measurement
+
+
+def test_with_no_directory_the_export_lasts_until_the_program_ends(tmp_path):
+    code = """import gc, swat_tf.experiments.measuring as measuring
+measuring.measure = measure_exactly
+path = search(None, max_trials=1, epochs=1, method="natural").best_path
+gc.collect()
+assert path.is_relative_to(sys.argv[1]) and (path / "saved_model.pb").exists()"""
+    assert start(code, tmp_path, TMPDIR=str(tmp_path)).wait(300) == 0
+    assert not list(tmp_path.glob("swat-tf-*"))

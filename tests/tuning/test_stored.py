@@ -28,11 +28,9 @@ def test_a_search_folder_of_format_1_opens():
     stored = json.loads((SEARCH / "search.json").read_text())
     assert (result.best_trial.number, result.best_score) == (stored["best_trial"], stored["best_score"])
     assert folder.trials() == result.records and folder.has_finished(2) and not folder.has_finished(3)
-    assert (
-        documents.read(SEARCH / workspace.MANIFEST, "search")["identity"]["epsilon"] == result.threat.epsilon
-    )
+    assert folder.identity["epsilon"] == result.threat.epsilon
     oracle = tuner.make_oracle("bayesian", keras_tuner.Objective("score", "max"), 3, 2, 3, seed=0)
-    oracle.path = folder.oracle
+    oracle.folder = folder
     oracle.reload()
     assert [trial.score for trial in oracle.trials.values()] == list(result.trials["score"])
 
@@ -43,7 +41,7 @@ def test_a_comparison_folder_of_format_1_opens():
     runs = [
         Run.from_dict(documents.read(path, "comparison run")) for path in sorted(COMPARISON.rglob("run.json"))
     ]
-    assert runs == result.records and documents.read(COMPARISON / workspace.MANIFEST, "comparison")
+    assert runs == result.records and workspace.Workspace(COMPARISON).identity
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """A model behind TensorFlow Serving, as an operation that attacks can trace and differentiate."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import threading
@@ -18,13 +17,6 @@ from swat_tf.classifiers.served.connection import Address, Connection, Settings
 from swat_tf.storage import documents, exports, fingerprint
 from swat_tf.storage.exports import Metadata
 
-SETTINGS = (
-    "headers",
-    "query_budget",
-    "request_size",
-    *(field.name for field in dataclasses.fields(Settings)),
-)
-
 # Below gRPC's usual limit of 4 MB a message.
 _REQUEST_BYTES = 3_000_000
 
@@ -38,7 +30,7 @@ class ServedClassifier(Classifier):
         headers: Sent with every request.
         query_budget: The most examples to send in all, counting retries and requests for gradients.
         request_size: The most examples in one request. By default, about 3 MB of them.
-        **settings: `timeout`, `retries`, `ca_file`, `cert_file` and `key_file`: see `Settings`.
+        **settings: `timeout`, `retries`, the TLS files and `allow_unencrypted`: see `Settings`.
     """
 
     version: int

@@ -3,7 +3,7 @@
 import abc
 import base64
 import dataclasses
-import os
+import ipaddress
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import numpy as np
+
+from swat_tf.storage.atomic import Location
 
 _FORMS = "http://host:8501/v1/models/name or grpc://host:8500/name (https and grpcs for TLS)"
 _MODEL = r"(?P<name>[^/:]+)(?:/versions/(?P<version>\d+)|/labels/(?P<label>[^/:]+))?"
@@ -74,6 +76,14 @@ class Address:
         return self.scheme.endswith("s")
 
     @property
+    def hostname(self) -> str:
+        return urlsplit(f"//{self.host}").hostname or ""
+
+    @property
+    def is_local(self) -> bool:
+        return is_loopback(self.hostname)
+
+    @property
     def is_rest(self) -> bool:
         return self.scheme.startswith("http")
 
@@ -89,6 +99,13 @@ class Address:
         return f"{self.scheme}://{self.host}{'/v1/models' * self.is_rest}/{quote(self.name)}"
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def _checked(headers: Mapping[str, str]) -> Mapping[str, str]:
     # The HTTP libraries would refuse these too, but their errors quote the value.
     if not isinstance(headers, Mapping) or not all(
@@ -101,8 +118,6 @@ def _checked(headers: Mapping[str, str]) -> Mapping[str, str]:
         raise ValueError("`headers` must map plain names to one line of ASCII text each.")
     return headers
 
-
-type FilePath = str | os.PathLike[str]
 
 _FIRST_PAUSE_SECONDS = 0.2
 
@@ -129,17 +144,27 @@ class Settings:
         ca_file: The certificate to trust, in PEM, in place of the usual authorities.
         cert_file: The client's own certificate, in PEM, for a server that asks for one.
         key_file: Its private key, if that isn't in `cert_file`.
+        allow_unencrypted: Send headers, a password or a query to another machine although there is no TLS.
     """
 
     timeout: float = 30.0
     retries: int = 2
-    ca_file: FilePath | None = None
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
+    ca_file: Location | None = None
+    cert_file: Location | None = None
+    key_file: Location | None = None
+    allow_unencrypted: bool = False
+
+    def may_send_secrets(self, address: Address) -> bool:
+        return address.uses_tls or address.is_local or self.allow_unencrypted
 
     def check(self, address: Address) -> None:
         if not self.timeout > 0 or self.retries < 0:
             raise ValueError("`timeout` must be positive, and `retries` can't be negative.")
+        if (address.headers or address.query) and not self.may_send_secrets(address):
+            raise ValueError(
+                f"{address} is unencrypted, so anyone on the way could read the headers, password or query "
+                "that you gave. Use https or grpcs. If you trust the network, give `allow_unencrypted`."
+            )
         for file in filter(None, (self.ca_file, self.cert_file, self.key_file)):
             if not address.uses_tls:
                 raise ValueError(f"TLS files were given, but {address} is unencrypted. Use https or grpcs.")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from swat_tf.classifiers.served import proto_tensors
-from swat_tf.classifiers.served.connection import Address, Connection, FilePath, RequestFailed, Settings
+from swat_tf.classifiers.served.connection import Address, Connection, RequestFailed, Settings
 from swat_tf.core import checks
+from swat_tf.storage.atomic import Location
 
 with checks.needs_extra("serve"):
     import grpc
@@ -32,7 +33,9 @@ class GrpcConnection(Connection):
             credentials = grpc.ssl_channel_credentials(*map(_contents, files))
             channel = grpc.secure_channel(address.host, credentials, _CHANNEL_OPTIONS)
         else:
-            channel = grpc.insecure_channel(address.host, _CHANNEL_OPTIONS)
+            # A proxy from the environment would carry a local request off this machine.
+            direct = [("grpc.enable_http_proxy", 0)] if address.is_local else []
+            channel = grpc.insecure_channel(address.host, _CHANNEL_OPTIONS + direct)
         self._stub = prediction_service_pb2_grpc.PredictionServiceStub(channel)
         weakref.finalize(self, channel.close)
 
@@ -77,5 +80,5 @@ class GrpcConnection(Connection):
         return reply
 
 
-def _contents(file: FilePath | None) -> bytes | None:
+def _contents(file: Location | None) -> bytes | None:
     return Path(file).read_bytes() if file else None

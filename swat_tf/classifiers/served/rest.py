@@ -21,8 +21,8 @@ class RestConnection(Connection):
         super().__init__(address, settings)
         self._session = requests.Session()
         self._session.headers.update({"content-type": "application/json", **address.headers})
-        if "authorization" in address.headers:
-            self._session.auth = lambda request: request  # Or a .netrc file would replace the header.
+        if "authorization" in address.headers or not settings.may_send_secrets(address):
+            self._session.auth = lambda request: request  # Or a .netrc file's password would be sent.
         if settings.cert_file:
             files = (settings.cert_file, settings.key_file or settings.cert_file)
             self._session.cert = os.fspath(files[0]), os.fspath(files[1])
@@ -70,6 +70,8 @@ class RestConnection(Connection):
                 data=body and json_tensors.dumps(body),
                 timeout=settings.timeout,
                 verify=os.fspath(settings.ca_file) if settings.ca_file else True,
+                # A proxy from the environment would carry a local request off this machine.
+                proxies={"no_proxy": address.hostname} if address.is_local else None,
                 allow_redirects=False,  # A redirect would take the headers and the data elsewhere.
             )
         except requests.Timeout:

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from swat_tf.core.threat import Threat
 from swat_tf.data import stream
-from swat_tf.data.examples import as_labels
+
+ANY_INPUT = Threat(0.0, bounds=None)
 
 
 def chunks_of(labels, size):
     numbers = np.arange(len(labels))
-    whole = stream.Chunk(numbers[:, None].astype("float32"), labels, numbers)
+    whole = stream.Examples(numbers[:, None].astype("float32"), labels, numbers)
     return [whole.rows(slice(start, start + size)) for start in range(0, len(labels), size)]
 
 
@@ -30,7 +32,7 @@ def test_a_sample_of_sorted_data_is_stratified_and_spread():
 def test_chunks_ignore_the_datas_batches():
     chunks = list(stream.rechunk(chunks_of(np.zeros(2500, "int32"), 333), (1,)))
     assert [len(chunk.x) for chunk in chunks] == [1024, 1024, 452]
-    assert np.array_equal(stream.Chunk.join(chunks).indices, np.arange(2500))
+    assert np.array_equal(stream.Examples.join(chunks).indices, np.arange(2500))
 
 
 @pytest.mark.parametrize("batch", [None, 1, 4, 5])
@@ -38,8 +40,8 @@ def test_chunks_ignore_the_datas_batches():
 def test_datasets_may_be_batched_or_not(batch, form):
     x, y = np.arange(40.0).reshape(10, 4), np.arange(10) % 4
     dataset = tf.data.Dataset.from_tensor_slices((x, form(y)))
-    source = stream.Source(dataset.batch(batch) if batch else dataset, None, (4,), None)
-    read = stream.Chunk.join(source.read(lambda y, count: as_labels(y, count, 4)))
+    source = stream.Source(dataset.batch(batch) if batch else dataset, None, ANY_INPUT, (4,))
+    read = stream.Examples.join(source.read(4, None))
     assert np.array_equal(read.x, x)
     assert np.array_equal(read.labels, y)
 
@@ -56,8 +58,8 @@ def unchanged(x, y):
 
 
 def read_endless(dataset, limit=20):
-    source = stream.Source(dataset, None, (1,), limit)
-    return stream.Chunk.join(source.read(lambda y, count: as_labels(y, count, 2)))
+    source = stream.Source(dataset, None, ANY_INPUT, (1,), limit)
+    return stream.Examples.join(source.read(2, None))
 
 
 @pytest.mark.parametrize(

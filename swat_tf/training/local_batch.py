@@ -1,31 +1,32 @@
 """One replica's examples and labels, as the training and validation steps take them."""
 
-import copy
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from swat_tf.core.ball import Ball
-from swat_tf.core.objectives import is_correct
-from swat_tf.core.threat import Threat
 from swat_tf.training.network import Forward
 from swat_tf.training.replicas import Replicas
 
-if TYPE_CHECKING:
-    from swat_tf.training.model import AdversarialModel
 
+class LocalBatch:
+    """Never empty: see `Replicas.fill`. `y` is as given, `rows` is it as a matrix, `labels` as indices.
 
-class Examples:
-    """Never empty: see `Replicas.fill`. `y` is as given, `rows` is it as a matrix, `labels` as indices."""
+    Args:
+        loss, compute_loss: The model's. With no loss compiled, it is cross-entropy.
+    """
 
-    def __init__(self, model: AdversarialModel, data: Any) -> None:
+    def __init__(
+        self, data: Any, class_names: Sequence[str] | None, loss: Any, compute_loss: Callable[..., tf.Tensor]
+    ) -> None:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
-        self._model = model
+        self._loss, self._compute_loss = loss, compute_loss
         self.replicas = Replicas(x)
         self.x = self.replicas.fill(tf.cast(x, tf.float32))
         if y.dtype == tf.string:
-            matches = tf.reshape(y, [-1, 1]) == tf.constant(model.class_names)
+            matches = tf.reshape(y, [-1, 1]) == tf.constant(class_names)
             y = tf.where(tf.reduce_any(matches, axis=1), tf.argmax(matches, 1, tf.int32), -1)
         self.y = self.replicas.fill(y)
         self.weight = (
@@ -38,33 +39,28 @@ class Examples:
             self._one_hot, tf.argmax(self.rows, 1, tf.int32), tf.cast(self.rows[:, 0], tf.int32)
         )
 
-    def ball(self, threat: Threat) -> Ball:
-        return Ball.around(self.x, copy.replace(threat, padding=self._model.network.padding))
+    @functools.cached_property
+    def of_all_replicas(self) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The labels and the weights of the global batch."""
+        gather = self.replicas.gather
+        return gather(self.labels), None if self.weight is None else gather(self.weight)
 
     def loss(self, forward: Forward) -> tf.Tensor:
         """The compiled loss over the global batch, without regularisers."""
-        model, replicas = self._model, self.replicas
-        if model.loss is None:
+        replicas = self.replicas
+        if self._loss is None:
             targets = tf.where(self._one_hot, self.rows, tf.one_hot(self.labels, forward.logits.shape[1]))
             losses = tf.nn.softmax_cross_entropy_with_logits(targets, forward.logits)
             return self.mean(tf.reduce_mean(losses if self.weight is None else losses * self.weight))
-        loss = tf.cast(model.compute_loss(self.x, self.y, forward.output, self.weight), tf.float32)
+        loss = tf.cast(self._compute_loss(self.x, self.y, forward.output, self.weight), tf.float32)
         # Keras takes each replica's own mean and divides by their number, which is wrong for unequal shards.
-        reduction = getattr(model.loss, "reduction", "mean")
+        reduction = getattr(self._loss, "reduction", "mean")
         if reduction in ("sum", "none", None):
             return replicas.sum(tf.reduce_sum(loss) * tf.cast(replicas.size > 0, tf.float32))
         if reduction == "mean_with_sample_weight" and self.weight is not None:
             mass = tf.reduce_sum(replicas.real(self.weight))
             return replicas.sum(loss * replicas.count * tf.math.divide_no_nan(mass, replicas.sum(mass)))
         return self.mean(loss * replicas.count)
-
-    def log(self, clean: Forward, loss: tf.Tensor) -> None:
-        """Adds this batch to the loss, the accuracy and the user's metrics."""
-        model, real = self._model, self.replicas.real
-        model.logs.loss.update_state(loss, sample_weight=self.replicas.total)
-        model.logs.accuracy.count_in(real(is_correct(clean.logits, self.labels)))
-        weight = None if self.weight is None else real(self.weight)
-        model.compute_metrics(self.x, real(self.y), real(clean.output), weight)
 
     def mean(self, local_mean: tf.Tensor) -> tf.Tensor:
         """The mean over the global batch, from each replica's own."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from swat_tf.core.threat import Threat
-from swat_tf.storage import atomic, documents, fingerprint, workspace
+from swat_tf.storage import atomic, documents, fingerprint
 from swat_tf.storage.exports import Metadata
 
 
@@ -29,15 +29,6 @@ def test_metadata_survives_a_document(tmp_path):
     assert Metadata.from_dict(documents.read(tmp_path / "d.json", "export")) == metadata
     with pytest.raises(ValueError, match="not a swat-tf search document"):
         documents.read(tmp_path / "d.json", "search")
-
-
-def test_a_resume_folder_keeps_its_first_choices_and_refuses_other_work(tmp_path):
-    assert workspace.open_folder(tmp_path, "search", {"data": (1, 2)}, {"seed": 1}) == {"seed": 1}
-    assert workspace.open_folder(tmp_path, "search", {"data": (1, 2)}, {"seed": 2}) == {"seed": 1}
-    before = (tmp_path / workspace.MANIFEST).read_bytes()
-    with pytest.raises(ValueError, match="differs in data"):
-        workspace.open_folder(tmp_path, "search", {"data": (1, 3)})
-    assert (tmp_path / workspace.MANIFEST).read_bytes() == before
 
 
 def test_a_fingerprint_follows_values_shapes_and_types_but_not_memory_layout():

@@ -1,0 +1,152 @@
+"""What comes before a release: choosing a model's test, measuring it, and publishing it only afterwards."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.classifiers import QueryBudgetExceeded
+from swat_tf.core.threat import Axis, Threat
+from swat_tf.evaluation import accuracy_curve, evaluate, minimal_distortion
+from swat_tf.experiments.setup import Setup
+from swat_tf.results import Evaluation, Gate
+from swat_tf.results.curve import sorted_epsilons
+from swat_tf.serving.exporting import export, publish
+from swat_tf.storage import exports
+from swat_tf.storage.workspace import Workspace
+from swat_tf.training import replicas
+
+# The default curve's budgets, as multiples of epsilon.
+_MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
+
+
+def threat_for(record: exports.Metadata, epsilon: Any, norm: str | None, bounds: Any) -> Threat:
+    """What the user says, completed by what the model records."""
+    if epsilon is None:
+        if record.threat is None or not np.any(record.threat.epsilon):
+            raise ValueError("The model records no epsilon. Give `epsilon`, such as 8/255.")
+        if record.threat_at(0.0, norm, bounds) != record.threat_at(0.0):
+            raise ValueError(
+                f"The recorded budget ({record.threat}) means something else under another norm or other "
+                "bounds. Give `epsilon` too."
+            )
+        epsilon = record.threat.epsilon
+    return record.threat_at(epsilon, norm, bounds)
+
+
+def check_stated_norm(stated: str | None, used: str) -> None:
+    """A model must not choose the norm of its own gate."""
+    if stated is None and used != "linf":
+        raise ValueError(
+            f"The model records the norm {used}, in which the same epsilon allows far less than in linf. "
+            "With `fail_under`, give `norm` too."
+        )
+
+
+def curve_budgets(threat: Threat, epsilons: Sequence[float] | None) -> dict[str, Any]:
+    """Checked arguments for `accuracy_curve`. With a budget per feature, they are multiples of it."""
+    axis = Axis(threat)
+    grid = sorted_epsilons(epsilons or axis.multiples(_MULTIPLES))
+    axis.threat_at(grid[-1])
+    return {"epsilons": grid, "feature_scale": axis.feature_scale}
+
+
+@dataclasses.dataclass
+class Assessment:
+    """`result` counts what the `further` measurements found. `error` is what cut those short, if anything."""
+
+    result: Evaluation
+    further: dict[str, Any] = dataclasses.field(default_factory=dict)
+    error: QueryBudgetExceeded | None = None
+
+
+def assess(
+    measure: Callable[..., Any],
+    epsilon: Any,
+    curve: dict[str, Any] | None,
+    distortion: str | None,
+    keep_examples: bool,
+    **attacking: Any,
+) -> Assessment:
+    """Robust accuracy, and a curve and a minimal distortion if they are asked for.
+
+    Args:
+        measure: Called with a measurement, a name for it and its own arguments. It adds the model and data.
+        **attacking: What the evaluation and the curve share, such as `attacks`.
+    """
+    found = Assessment(
+        measure(evaluate, "evaluation", epsilon=epsilon, keep_examples=keep_examples, **attacking)
+    )
+    try:
+        if curve:
+            found.further["curve"] = measure(accuracy_curve, "curve", **curve, **attacking)
+        if distortion:
+            found.further["minimal_distortion"] = measure(
+                minimal_distortion, distortion, attack=distortion, keep_examples=False
+            )
+    except QueryBudgetExceeded as error:
+        # The evaluation has been paid for, so it is given with the error.
+        found.result.notes.append("The query budget ran out before the curve or the distortion was measured.")
+        found.result.complete, found.error = False, error
+    for other in found.further.values():
+        found.result.include(other)
+    return found
+
+
+class Release(NamedTuple):
+    """`path` is in the work's own folder if the gate failed."""
+
+    path: Path
+    result: Evaluation
+    gate: Gate | None
+    history: dict[str, list[float]]
+
+
+def train_and_publish(
+    setup: Setup,
+    output: Path,
+    workspace: Workspace,
+    strategy: tf.distribute.Strategy,
+    *,
+    seed: int,
+    gradients: bool,
+    fail_under: float | None,
+    allow_warnings: Collection[str],
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    **attacking: Any,
+) -> Release | None:
+    """Trains, attacks the export, and only then makes it the next version. Only the chief gets a result."""
+    if exports.is_saved_model(output):
+        raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
+
+    def train() -> tuple[keras.Model, keras.callbacks.History]:
+        keras.utils.set_random_seed(seed)
+        with strategy.scope():
+            model = setup.preset.build_model(setup.data, setup.build_classifier(), seed=seed, norm=setup.norm)
+        return model, setup.preset.fit(
+            model, *setup.train, verbose=0, callbacks=callbacks, directory=workspace
+        )
+
+    if not replicas.is_chief(strategy):
+        train()
+        return None
+    with workspace.locked(role="release"):
+        model, history = train()
+        # A server that watches `output` must not find the model before it has been attacked.
+        waiting = workspace.path / ("export-with-gradients" if gradients else "export") / "1"
+        if not waiting.exists():
+            export(model, waiting.parent, gradients=gradients, details=setup.details)
+        attacking |= {"epsilon": setup.preset.epsilon, "keep_examples": False, "seed": seed, "unseen": True}
+        result = evaluate(waiting, *setup.data.evaluation, **attacking)
+        gate = None if fail_under is None else result.gate(fail_under, allow_warnings)
+        if gate is not None and not gate.passed:
+            result.version = None
+            return Release(waiting, result, gate, history.history)
+        path = publish(waiting, output)
+        result.version = exports.version_of(path)
+        workspace.delete()
+    return Release(path, result, gate, history.history)

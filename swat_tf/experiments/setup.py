@@ -1,0 +1,197 @@
+"""Reads a source of data to fit a model: one that is to be trained, or one that records how it was."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from swat_tf import classifiers, presets
+from swat_tf.classifiers.live import LiveClassifier
+from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.threat import Threat
+from swat_tf.data import Data, Split, held_out, load, subsample
+from swat_tf.data.stream import Source
+from swat_tf.methods import Method
+from swat_tf.storage import fingerprint
+from swat_tf.storage.atomic import Location
+from swat_tf.storage.exports import RECORDED, Metadata
+from swat_tf.storage.workspace import Workspace
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """Data, a recipe and a classifier, ready to train. `data` has a training part and a test part."""
+
+    data: Data
+    preset: presets.Preset
+    norm: str
+    model_file: Path | None
+    label_column: str | None = None
+    held_out: held_out.Rule | None = None
+
+    @property
+    def train(self) -> Split:
+        assert self.data.train is not None
+        return self.data.train
+
+    def build_classifier(self) -> keras.Model:
+        return (
+            _open_model(self.model_file).model if self.model_file else self.preset.build_classifier(self.data)
+        )
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """What an export must record for `for_testing` to read data in the same way."""
+        columns = {"feature_names": self.data.feature_names, "label_column": self.label_column}
+        details = {**(columns if self.data.feature_names else {}), "held_out": self.held_out}
+        return {name: value for name, value in details.items() if value}
+
+
+def for_training(
+    *,
+    data: str | None,
+    preset: str | None = None,
+    epsilon: Any = None,
+    norm: str | None = None,
+    bounds: Any = RECORDED,
+    network: str | None = None,
+    model_file: Path | None = None,
+    label_column: str | None = None,
+    ignore_columns: Sequence[str] | None = None,
+    train_examples: int | None = None,
+    image_shape: Sequence[int] | None = None,
+    class_names: Sequence[str] | None = None,
+    weight: float | None = None,
+    folder: Location | None = None,
+    **changes: Any,
+) -> Setup:
+    """Loads and checks everything. `changes` are for `Preset.replace`, where None keeps a setting.
+
+    `folder` is where the work resumes from, if it has begun.
+    """
+    if preset is None and (data is None or epsilon is None):
+        raise ValueError("Give `data` and `epsilon`, or a `preset`.")
+    if network and model_file:
+        raise ValueError("Give `network` or `model_file`, not both.")
+    recipe = presets.get(preset) if preset else None
+    saved = _open_model(model_file) if model_file else None
+    recorded = saved.metadata if saved else Metadata()
+    bounds_are_known = bounds is not RECORDED or recorded.threat is not None
+    if saved and not bounds_are_known:
+        saved.check_default_bounds()
+    threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None)
+    loaded = load(
+        data or (recipe and recipe.data) or "",
+        class_names=class_names or recorded.class_names,
+        label_column=label_column,
+        ignore_columns=ignore_columns or (),
+        pixel_range=_pixel_range(threat.bounds),
+        image_shape=image_shape or (_image_shape(saved.input_shape) if saved else None),
+    )
+    if loaded.train is None:
+        raise ValueError("The data has a test part only. Give a source with training examples.")
+    recipe = (recipe or presets.default(loaded, epsilon)).replace(epsilon=epsilon, network=network, **changes)
+    settings = constructor_arguments(recipe.build_method(), Method)
+    if weight is not None:
+        if "weight" not in settings:
+            raise ValueError(f"The method {recipe.method} has no `weight`.")
+        recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
+    train, test, rule = loaded.train, loaded.test, None
+    if test is None:
+        rule = _held_out_rule(train, train_examples, folder)
+        train, test = held_out.divide(train, rule)
+    limits = threat.bounds if bounds_are_known else loaded.bounds
+    loaded = copy.replace(loaded, train=subsample(train, train_examples), test=test, bounds=limits)
+    # A fault in the test part would otherwise come to light only after training.
+    Source(*test, Threat(recipe.epsilon, threat.norm, limits)).read_all(loaded.num_classes, None)
+    return Setup(loaded, recipe, threat.norm, model_file, label_column, rule)
+
+
+def for_testing(
+    classifier: classifiers.Classifier,
+    source: str,
+    *,
+    bounds: Any = RECORDED,
+    class_names: Sequence[str] | None = None,
+    image_shape: Sequence[int] | None = None,
+    label_column: str | None = None,
+    ignore_columns: Sequence[str] | None = None,
+    unseen: bool = False,
+) -> tuple[Data, list[str]]:
+    """The data, read as the model's record says, and notes on what had to be assumed."""
+    record = classifier.metadata
+    if bounds is RECORDED:
+        classifier.check_default_bounds()
+    bounds = record.threat_at(0.0, bounds=bounds).bounds
+    names, pixel_range = class_names or record.class_names, _pixel_range(bounds, record.threat_at(0.0).bounds)
+    data = load(
+        source,
+        test_only=True,
+        class_names=names,
+        pixel_range=pixel_range,
+        image_shape=image_shape or _image_shape(classifier.input_shape),
+        label_column=label_column or record.details.get("label_column"),
+        feature_columns=record.details.get("feature_names"),
+        ignore_columns=ignore_columns or (),
+    )
+    classifier.prepare(data.input_shape)
+    notes = []
+    if names is None and data.class_names:
+        _check_class_order(data.class_names, classifier.num_classes)
+        if not data.public:
+            notes.append("The model records no class order, so the data's is assumed: alphabetical for text.")
+    if data.test is None and not (unseen or record.details.get("held_out")):
+        notes.append(
+            "All of the data was used, as it has no test part. Training examples would flatter the model."
+        )
+    if data.bounds and pixel_range != bounds:
+        notes.append("Any 8-bit images were scaled to [{:g}, {:g}].".format(*pixel_range))
+    return data, notes
+
+
+def _held_out_rule(examples: Split, count: int | None, folder: Location | None) -> held_out.Rule:
+    """A stored folder that began with the examples divided by position goes on that way."""
+    if folder and (begun := Workspace(folder).identity.get("data")):
+        earlier = held_out.by_position(examples)
+        if fingerprint.of_arrays(subsample(held_out.divide(examples, earlier)[0], count)) in begun:
+            return earlier
+    return held_out.rule_for(examples)
+
+
+def _open_model(path: Path) -> LiveClassifier:
+    loaded = classifiers.load(path)
+    if not isinstance(loaded, LiveClassifier):
+        raise ValueError(f"{path} can't be trained. `model_file` takes a .keras file.")
+    return loaded
+
+
+def _check_class_order(found: tuple[str, ...], num_classes: int) -> None:
+    """Refuses the data's own order where it can't be the model's, or where two orders are as likely."""
+    if len(found) != num_classes:
+        cause = f"The data has {len(found)} classes and the model has {num_classes}"
+    elif all(map(str.isdecimal, found)) and list(found) != sorted(found, key=int):
+        cause = "The classes' names sort differently as text and as numbers"
+    else:
+        return
+    raise ValueError(
+        f"{cause}, and the model doesn't record which output is which class. List all its classes, in the "
+        "order of its outputs, with `class_names`."
+    )
+
+
+def _image_shape(declared: Any) -> tuple[int, ...] | None:
+    """What image files are brought to, if the model takes images of one size."""
+    if declared is None or len(declared) not in (2, 3) or None in declared:
+        return None
+    shape = (*declared, 1)[:3]
+    return shape if shape[2] in (1, 3) else None
+
+
+def _pixel_range(*choices: Any) -> tuple[float, float]:
+    """What 8-bit images are scaled to: the first of these bounds that is one finite range, else (0, 1)."""
+    finite = (c for c in choices if c and all(isinstance(end, float) and math.isfinite(end) for end in c))
+    return next(finite, (0.0, 1.0))

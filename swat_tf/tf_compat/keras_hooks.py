@@ -1,0 +1,58 @@
+"""The undocumented parts of Keras's models, and of Keras Tuner's oracles, that we rely on."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def attached_logits(output: tf.Tensor) -> tf.Tensor | None:
+    """What Keras leaves on a softmax or sigmoid, so that its losses take no logarithm of a saturated one."""
+    return getattr(output, "_keras_logits", None)
+
+
+def rows_with_logits(output: tf.Tensor, rows: slice) -> tf.Tensor:
+    part = output[rows]
+    if (logits := attached_logits(output)) is not None:
+        part._keras_logits = logits[rows]
+    return part
+
+
+def is_random_state(variable: keras.Variable) -> bool:
+    """Whether it is the state of a layer's `SeedGenerator`."""
+    return variable.name == "seed_generator_state"
+
+
+def is_called_by_fit(options: dict[str, Any]) -> bool:
+    """Whether these are the options with which `fit` calls `evaluate`."""
+    return bool(options.get("_use_cached_eval_dataset"))
+
+
+def weights_file(save_weights: Callable[[Any], None]) -> bytes:
+    """What `save_weights` would write. HDF5 can crash the process when a write to disk fails."""
+
+    class InMemory(io.BytesIO):
+        def __str__(self) -> str:  # Keras knows a weights file by its name.
+            return "memory.weights.h5"
+
+    save_weights(contents := InMemory())
+    return contents.getvalue()
+
+
+class ShardedModel(keras.Model):
+    """Builds from one shard. Keras adds up the first batch's, which fails if they differ or are elsewhere."""
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        if iterator is not None and self._distribute_strategy is not None:
+            _, _, batches = next(iter(iterator))
+            data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]
+        super()._maybe_symbolic_build(data_batch=data_batch)
+
+
+class NoTrialFiles:
+    """Keeps an oracle from writing a file for each trial, which a kill can tear."""
+
+    def _save_trial(self, trial: Any) -> None:
+        pass
