@@ -3,7 +3,7 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -20,6 +20,13 @@ def positive_number(name: str, value: Any, *, or_zero: bool = False) -> float:
         wanted = "zero or more" if or_zero else "above zero"
         raise ValueError(f"`{name}` must be a finite number, {wanted}. Received: {value!r}.")
     return float(value)
+
+
+def refuse(options: Mapping[str, object], *names: str, because: str) -> None:
+    """For the arguments of `evaluate` that another measurement doesn't have. None is no error."""
+    for name in names:
+        if options.get(name) is not None:
+            raise ValueError(f"`{name}` doesn't apply here: {because}")
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import tensorflow as tf
 from swat_tf.attacks import PGD, Attack, Task
 from swat_tf.attacks.descent import descend
 from swat_tf.classifiers import LoadOptions
+from swat_tf.core.checks import refuse
 from swat_tf.core.threat import Threat
 from swat_tf.data.stream import Examples
 from swat_tf.evaluation import masking, suites
@@ -58,6 +59,7 @@ def accuracy_curve(
 
     The other arguments are those of `evaluate`.
     """
+    refuse(loading, "epsilon", because="a curve takes `epsilons`.")
     grid = sorted_epsilons(epsilons)
     if protocol not in ("worst-case", "poster"):
         raise ValueError(f"`protocol` must be 'worst-case' or 'poster'. Received: {protocol!r}.")

@@ -9,6 +9,7 @@ import numpy as np
 from swat_tf.attacks import EAD, CarliniWagner, DeepFool
 from swat_tf.attacks.base import MinimalAttack
 from swat_tf.classifiers import LoadOptions
+from swat_tf.core.checks import refuse
 from swat_tf.core.threat import only_l2
 from swat_tf.evaluation import masking
 from swat_tf.evaluation.draws import is_random
@@ -92,6 +93,7 @@ def _measure(
     attacks: Sequence[MinimalAttack], model: Any, x: Any, y: Any, keep: bool, options: Options
 ) -> list[Distortion]:
     options = options._replace(norm=only_l2(options.norm, "these attacks shorten L2 (EAD also L1)."))
+    refuse(options.loading, "epsilon", because="the search has no budget. For one, use `evaluate`.")
     settings = {"attacks": [attack.describe() for attack in attacks]}
     with Session("minimal distortion", model, x, y, 0.0, settings, options) as session:
         tables, evidence = [Columns() for _ in attacks], masking.Evidence(is_random=is_random(session))

@@ -11,7 +11,7 @@ import tensorflow as tf
 from swat_tf.classifiers import LoadOptions
 from swat_tf.classifiers.traces import NOT_FINITE
 from swat_tf.core import seeds
-from swat_tf.core.checks import positive_number, whole_number
+from swat_tf.core.checks import positive_number, refuse, whole_number
 from swat_tf.core.threat import only_l2
 from swat_tf.data.stream import Examples
 from swat_tf.results import Certification
@@ -60,6 +60,8 @@ def certify(
     The other arguments are those of `evaluate`. No gradients are needed.
     """
     norm = only_l2(norm, "smoothing with Gaussian noise certifies L2 radii.")
+    refuse(loading, "epsilon", because="each example gets its own radius. Use `result.accuracy_at(radius)`.")
+    refuse(loading, "attacks", "transfer_from", "gradient_samples", because="`certify` runs no attack.")
     sigma, draws = positive_number("sigma", sigma), whole_number("draws", draws)
     selection_draws, alpha = whole_number("selection_draws", selection_draws), positive_number("alpha", alpha)
     if alpha >= 1 or draws >= 2**31:

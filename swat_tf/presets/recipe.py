@@ -16,11 +16,12 @@ from swat_tf.core.threat import Bounds
 from swat_tf.data import Data
 from swat_tf.presets import optimizers
 from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam
-from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel
 
+# What a folder records, so that a later release can improve it.
+_DEFAULTS = ("epochs", "batch_size", "optimizer")
 _DEFAULT_OPTIMIZER = WarmCosineAdam(0.006)
 
 
@@ -114,12 +115,12 @@ class Preset:
 
     def as_begun_in(self, workspace: Workspace) -> Preset:
         """With the defaults that the folder began with, in place of today's. A new folder records today's."""
-        today = {name: getattr(Preset, name) for name in ("epochs", "batch_size", "optimizer")}
+        today = {name: getattr(Preset, name) for name in _DEFAULTS}
         begun: Any = workspace.default(
             "recipe", today | {"optimizer": optimizers.to_dict(today["optimizer"])}
         )
         begun = begun | {"optimizer": optimizers.from_dict(begun["optimizer"])}
-        left = [name for name in today.keys() - self.given if getattr(self, name) == today[name]]
+        left = [name for name in today.keys() - self.given if getattr(self, name) is today[name]]
         return copy.replace(self, **{name: begun[name] for name in left})
 
     def build_classifier(self, data: Data) -> keras.Model:
@@ -138,7 +139,17 @@ class Preset:
     def build_optimizer(self, examples: int) -> keras.optimizers.Optimizer:
         """The optimizer, scheduled for `epochs` passes over this many training examples."""
         updates_per_batch = self.build_method().replays or 1
-        return self.optimizer.build(steps=self.epochs * -(-examples // self.batch_size) * updates_per_batch)
+        optimizer = self.optimizer.build(
+            steps=self.epochs * -(-examples // self.batch_size) * updates_per_batch
+        )
+
+        def as_begun_in(workspace: Workspace) -> keras.optimizers.Optimizer | None:
+            begun = self.as_begun_in(workspace)
+            is_same = all(getattr(begun, name) == getattr(self, name) for name in _DEFAULTS)
+            return None if is_same else begun.build_optimizer(examples)
+
+        optimizer.as_begun_in = as_begun_in
+        return optimizer
 
     def build_model(
         self,
@@ -180,19 +191,10 @@ class Preset:
         """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
         workspace = None if directory is None else Workspace.at(directory)
         begun = self.as_begun_in(workspace) if workspace else self
-        if begun.optimizer != self.optimizer and self._scheduled(model, len(x)):
-            with model.distribute_strategy.scope():
-                compiled = keras.saving.deserialize_keras_object(model.get_compile_config())
-                model.compile(**compiled | {"optimizer": begun.build_optimizer(len(x))})
         options = {"epochs": begun.epochs, "batch_size": begun.batch_size, **options}
         return model.fit(
             x, y, augment=crop_and_flip if self.augment else None, directory=workspace, **options
         )
-
-    def _scheduled(self, model: AdversarialModel, examples: int) -> bool:
-        """Whether the model has this preset's optimizer, and not one of the user's."""
-        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-        return fingerprint.of_config(optimizer) == fingerprint.of_config(self.build_optimizer(examples))
 
 
 # The same recipe with and without labels, which share the paper's lambda.

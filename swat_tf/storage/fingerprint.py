@@ -45,9 +45,17 @@ def of_own_code(objects: Iterable[Any]) -> str:
 
 @functools.cache
 def of_attacks() -> str:
-    """A digest of the code that decides what attacks find. Work is replayed only by the code that did it."""
+    """Of the code that decides what attacks find and score. Work is replayed only by the code that did it."""
     package = Path(__file__).parents[1]
-    parts = ("attacks/*", "classifiers/**/*", "core/*", "evaluation/*", "session", "tf_compat/*")
+    parts: tuple[str, ...] = (
+        "attacks/*",
+        "classifiers/**/*",
+        "core/*",
+        "evaluation/*",
+        "session",
+        "tf_compat/*",
+    )
+    parts += ("experiments/measuring", "results/trust", "tuning/hypermodel")
     files = sorted(file for part in parts for file in package.glob(f"{part}.py"))
     return of_arrays(file.read_text("utf-8") for file in files)
 

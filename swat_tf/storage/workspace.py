@@ -41,6 +41,7 @@ class Workspace(os.PathLike[str]):
             raise ValueError(f"{self.path} is a file. Give a folder.")
         self._unfinished = self.path / _UNFINISHED
         self._kind: str | None = None
+        self._recorded: set[str] = set()
         self.identity: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
         self._read_manifest()
@@ -59,7 +60,7 @@ class Workspace(os.PathLike[str]):
         return part
 
     def default[Value](self, name: str, value: Value) -> Value:
-        """What the work began with, for a choice left to us. A new folder records `value`, as JSON."""
+        """What the work began with, for a choice left to us. If none, `claimed` records `value`."""
         return self._defaults.setdefault(name, value)
 
     @contextlib.contextmanager
@@ -76,8 +77,8 @@ class Workspace(os.PathLike[str]):
         self.check(kind, identity, owns)
         with self.locked(owns, role):
             self.check(kind, identity, owns)  # Another process may have got here first.
-            if self._kind is None:
-                manifest = {"identity": identity, "defaults": self._defaults}
+            if self._kind is None or self._defaults.keys() - self._recorded:
+                manifest = {"identity": self.identity or identity, "defaults": self._defaults}
                 self.write_bytes(MANIFEST, documents.dumps(documents.stamp(kind, manifest, FORMAT_VERSION)))
                 self._read_manifest()
             yield self
@@ -107,7 +108,9 @@ class Workspace(os.PathLike[str]):
         """
         for folder in (self._unfinished.parent, self.path):  # The whole, if this is a part.
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        if all(any(map(path.match, (*owns, *_OURS))) for path in self.path.iterdir()):
+        # Format 1 kept its digests of the data in `data`.
+        ours = (*owns, *_OURS, *["data"] * (self.path / "data" / "0").is_file())
+        if all(any(map(path.match, ours)) for path in self.path.iterdir()):
             with contextlib.suppress(PermissionError):  # It is another user's.
                 self.path.chmod(0o700)
         try:
@@ -173,22 +176,25 @@ class Workspace(os.PathLike[str]):
             kind = document.get("format", "workspace") if isinstance(document, dict) else "workspace"
             stored = documents.unstamp(kind, document, FORMAT_VERSION)
             if document["format_version"] == 1:
-                _upgrade(stored)
+                _upgrade(kind, stored)
             self._kind, self.identity = kind, stored["identity"]
             self._defaults |= stored["defaults"]
+            self._recorded = set(stored["defaults"])
 
         self._kind, self.identity = None, {}
         if (self.path / MANIFEST).exists():
             documents.parse(self.path / MANIFEST, parse)
 
 
-def _upgrade(manifest: dict[str, Any]) -> None:
+def _upgrade(kind: str, manifest: dict[str, Any]) -> None:
     """Format 1 recorded no recipe and no digest of a dataset, and spelt out the attacks of a suite."""
     optimizer = {"type": "WarmCosineAdam", "learning_rate": 0.003, "warmup": 0.1}
     manifest["defaults"] |= {
         "recipe": {"epochs": 10, "batch_size": 128, "optimizer": optimizer},
-        "dataset": None,
+        "datasets": {},
     }
+    if kind == "comparison":
+        manifest["defaults"]["seed"] = 0
     attacks = manifest["identity"].get("attacks")
     if isinstance(attacks, list):
         digest = hashlib.sha256("".join(attacks).encode()).hexdigest()[:12]

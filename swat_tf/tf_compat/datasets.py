@@ -40,3 +40,11 @@ def one_pass(dataset: Any) -> Fraction | None:
     if length and name in _BATCHES:
         return length / int(dataset._batch_size)
     return length if name in _ONE_FOR_ONE else None
+
+
+def is_from_generator(dataset: Any) -> bool:
+    """Whether a Python generator feeds a `tf.data.Dataset`. Reading it may then use it up."""
+    operations = (op for each in dataset._functions() for op in each.function.graph.get_operations())
+    return any(op.type == "GeneratorDataset" for op in operations) or any(
+        map(is_from_generator, dataset._inputs())
+    )

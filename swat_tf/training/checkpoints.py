@@ -1,32 +1,17 @@
 """Lets `fit(directory=...)` go on from its last finished epoch, as if it had never stopped."""
 
-import collections
 import contextlib
-import functools
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
-from swat_tf.storage import fingerprint
 from swat_tf.storage.workspace import Workspace
-from swat_tf.training import feeding, replicas
+from swat_tf.training import replicas
+from swat_tf.training.callback_state import CallbackStates
 
 _KIND = "training run"
 _OWNS = ("epoch.*.weights.h5", "epoch.*.callbacks.npz")
-# What Keras's callbacks carry from one epoch to the next.
-_KERAS_STATE = (
-    "best",
-    "best_epoch",
-    "best_weights",
-    "wait",
-    "stopped_epoch",
-    "cooldown_counter",
-    "history",
-    "epoch",
-)
 
 
 class Checkpoints(keras.callbacks.Callback):
@@ -38,64 +23,62 @@ class Checkpoints(keras.callbacks.Callback):
 
     def __init__(self, workspace: Workspace, callbacks: Sequence[keras.callbacks.Callback]) -> None:
         super().__init__()
-        self._workspace = workspace
-        self._states = _named(callbacks)
+        self._workspace, self._states = workspace, CallbackStates(callbacks)
 
     @contextlib.contextmanager
-    def resumed(self, model: keras.Model, data: Any, identity: dict[str, Any]) -> Iterator[int]:
-        """Holds the folder, and loads its state into `model`. Yields the first epoch left to train."""
+    def resumed(
+        self, model: keras.Model, identity: dict[str, Any], streams: Mapping[str, Callable[[], Any]]
+    ) -> Iterator[int]:
+        """Holds the folder, and loads its state into `model`. Yields the first epoch left to train.
+
+        Args:
+            streams: For the data that isn't arrays, by name, what gives its `feeding.digests`.
+        """
         workspace, epochs = self._workspace, identity["epochs"]
         self._is_chief = replicas.is_chief(model.distribute_strategy)
-        read = functools.partial(feeding.digests, data, identity["steps_per_epoch"], epochs)
-        if self._is_chief or workspace.identity:
+        if self._is_chief or workspace.identity:  # Before the streams are read, which takes long.
             workspace.check(_KIND, identity, _OWNS)
-        digests = read()
-        workspace.default("dataset", digests)
+        now = {name: read() for name, read in streams.items()}
+        workspace.default("datasets", now)
         with workspace.claimed(_KIND, identity, _OWNS) if self._is_chief else contextlib.nullcontext():
             done = max(self._saved(), default=0)
-            weights, states = self._files(done)
-            if (workspace.path / states).exists():
-                with np.load(workspace.path / states) as file:
-                    stored = json.loads(file["json"].item(), object_hook=lambda item: _loaded(item, file))
-                for name, state in self._states.items():
-                    state.stored = stored.get(name, {})
-            is_finished = done >= epochs or any(state.has_stopped_early for state in self._states.values())
-            if not isinstance(data, feeding.Arrays):
-                self._check_stream(read, digests, is_finished and weights)
+            weights, states = (workspace.path / name for name in self._files(done))
+            if states.exists():
+                self._states.load(states)
+            then = workspace.default("datasets", now)
+            is_proven = [
+                self._is_same(name, now[name], then.get(name), read) for name, read in streams.items()
+            ]
+            if done and (done >= epochs or self._states.was_stopped) and not all(is_proven):
+                raise ValueError(
+                    f"The {_KIND} in {workspace.path} has ended, and this dataset can't be shown to be the "
+                    f"one that it used. Give a new folder. The last epoch's weights are in {weights}."
+                )
             if done:
-                model.load_weights(workspace.path / weights)
-                for state in self._states.values():
-                    state.prepare()
-            yield epochs if is_finished else done
+                model.load_weights(weights)
+            if done and self._is_chief:
+                self._states.protect_files()
+            yield epochs if self._states.has_stopped_early else done
 
-    def _check_stream(self, read: Callable[[], Any], now: Any, finished_weights: Any) -> None:
-        """Where random augmentation hides whether data is the same, only unfinished work goes on."""
-        path, then = self._workspace.path, self._workspace.default("dataset", now)
+    def _is_same(self, name: str, now: Any, then: Any, read: Callable[[], Any]) -> bool:
+        """Raises if a stream has changed. False if that can't be told, as under random augmentation."""
         if now and then and now != then:
             again = read()
             if any(now[part] == again[part] != then[part] for part in now):
-                raise ValueError(f"{path} holds another {_KIND}: it differs in data. Give a new folder.")
-        if finished_weights and not (now and now == then and now["is_whole"]):
-            raise ValueError(
-                f"The {_KIND} in {path} has finished, and this dataset can't be shown to be the one that it "
-                f"used. Give a new folder to train again, or take its result "
-                f"with `load_weights` from {finished_weights}."
-            )
+                raise ValueError(
+                    f"{self._workspace.path} holds another {_KIND}: it differs in {name}. Give a new folder."
+                )
+        return bool(now and now == then and now["is_whole"])
 
     def on_train_begin(self, logs: Any = None) -> None:
-        # The others have just reset themselves.
-        for state in self._states.values():
-            state.restore()
+        self._states.restore()  # The others have just reset themselves.
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self._is_chief:
             return
         weights, states = self._files(epoch + 1)
-        arrays: dict[str, Any] = {}
-        stored = {name: state.current() for name, state in self._states.items()}
-        text = json.dumps(stored, default=lambda value: _stored(value, arrays))
         with self._workspace.replacing(states) as scratch:
-            np.savez(scratch, json=text, **arrays)
+            self._states.save(scratch, self.model)
         with self._workspace.replacing(weights) as scratch:
             self.model.save_weights(scratch)
         for older in self._saved() - {epoch + 1}:
@@ -108,86 +91,3 @@ class Checkpoints(keras.callbacks.Callback):
     @staticmethod
     def _files(epoch: int) -> list[str]:
         return [pattern.replace("*", str(epoch)) for pattern in _OWNS]
-
-
-class _State:
-    """What one callback remembers: Keras's own attributes, and any plain one that a user's class changes."""
-
-    def __init__(self, callback: keras.callbacks.Callback) -> None:
-        self._callback = callback
-        self._settings: dict[str, str] = {}
-        self.stored: dict[str, Any] = {}
-
-    @property
-    def has_stopped_early(self) -> bool:
-        """Any other callback that stops training may only mean to pause it, as at a time limit."""
-        is_stopper = isinstance(self._callback, keras.callbacks.EarlyStopping)
-        return bool(
-            is_stopper and self.stored.get("stopped_epoch") and self.stored["wait"] >= self._callback.patience
-        )
-
-    def prepare(self) -> None:
-        if isinstance(self._callback, keras.callbacks.CSVLogger):
-            self._callback.append = True
-
-    def restore(self) -> None:
-        stored = self.stored
-        self._settings = {name: _digest(value) for name, value in self._plain().items() if name not in stored}
-        for name, value in stored.items():
-            held = getattr(self._callback, name, None)
-            if isinstance(held, list | dict) and isinstance(value, list | dict):  # The user may hold it too.
-                held.clear()
-                held.extend(value) if isinstance(held, list) else held.update(value)
-            else:
-                setattr(self._callback, name, value)
-
-    def current(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self._plain().items()
-            if name in _KERAS_STATE or _digest(value) != self._settings.get(name)
-        }
-
-    def _plain(self) -> dict[str, Any]:
-        attributes = vars(self._callback)
-        if type(self._callback).__module__.startswith("keras."):
-            names = set(_KERAS_STATE)
-        else:  # Keras gives `min_delta` its sign anew in each run.
-            names = attributes.keys() - {"min_delta", "params"}
-        return {name: value for name, value in attributes.items() if name in names and _is_plain(value)}
-
-
-def _named(callbacks: Sequence[keras.callbacks.Callback]) -> dict[str, _State]:
-    """A callback gets an earlier one's state if it is of the same class, and watches and writes the same."""
-    uses: collections.Counter[str] = collections.Counter()
-    states = {}
-    for each in callbacks:
-        name = fingerprint.of_arrays(
-            [type(each).__name__, *(str(getattr(each, key, "")) for key in ("monitor", "filepath"))]
-        )
-        uses[name] += 1
-        states[f"{name}-{uses[name]}"] = _State(each)
-    return states
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
-    if isinstance(value, list):
-        return all(map(_is_plain, value))
-    is_array = isinstance(value, np.ndarray | np.generic) or keras.ops.is_tensor(value)
-    return np.asarray(value).dtype.kind in "biuf" if is_array else isinstance(value, str | int | float | None)
-
-
-def _digest(value: Any) -> str:
-    return json.dumps(value, default=lambda array: fingerprint.of_arrays([array]))
-
-
-def _stored(array: Any, arrays: dict[str, Any]) -> dict[str, str]:
-    name = f"array_{len(arrays)}"
-    arrays[name] = np.asarray(array)
-    return {"swat_tf_array": name}
-
-
-def _loaded(item: dict[str, Any], arrays: Any) -> Any:
-    return arrays[item["swat_tf_array"]][()] if list(item) == ["swat_tf_array"] else item

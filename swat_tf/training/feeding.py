@@ -16,7 +16,7 @@ from swat_tf.data import hold_out
 from swat_tf.data.examples import as_labels, dense
 from swat_tf.data.stream import Dataset, Source, elements
 from swat_tf.storage import fingerprint
-from swat_tf.tf_compat.datasets import is_endless
+from swat_tf.tf_compat.datasets import is_endless, is_from_generator
 
 type Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
@@ -161,8 +161,8 @@ def fingerprint_of(data: Any) -> str:
 
 
 def digests(stream: Any, steps: int | None, epochs: int) -> dict[str, Any] | None:
-    """Of a pass's examples and of its labels, in any order. None if the stream can't be read twice."""
-    if not isinstance(stream, Dataset):
+    """Of a pass's examples and of its labels, in any order. None if reading might use it up."""
+    if not isinstance(stream, Dataset) or (isinstance(stream, tf.data.Dataset) and is_from_generator(stream)):
         return None
     is_finite = (
         stream.num_batches or -1 if isinstance(stream, keras.utils.PyDataset) else stream.cardinality()

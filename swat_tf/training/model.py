@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -270,7 +271,10 @@ class AdversarialModel(keras_hooks.ShardedModel):
             train, validation_data, validation_split, validation_steps
         )
         self.network.prepare_to_train(self.is_attacked)
+        workspace = None if directory is None else Workspace.at(directory)
         with self.distribute_strategy.scope():
+            if workspace:
+                self._use_optimizer_of(workspace)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
 
@@ -278,7 +282,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
         callbacks = tf.nest.flatten(callbacks or [])
         aim_callbacks(callbacks)
         with contextlib.ExitStack() as stack:
-            if directory is not None:
+            if workspace:
                 identity = {
                     "network": fingerprint.of_config(self.classifier),
                     **self.identity,
@@ -286,6 +290,12 @@ class AdversarialModel(keras_hooks.ShardedModel):
                     "seed": self.seed,
                     "data": feeding.fingerprint_of(train),
                     "validation_data": feeding.fingerprint_of(validation),
+                    "validation": [
+                        self.threat.to_dict(),
+                        self.validation_attack.describe(),
+                        validation_steps,
+                        repr(validation_freq),
+                    ],
                     "epochs": epochs,
                     "batch_size": batch_size,
                     "steps_per_epoch": steps_per_epoch,
@@ -293,10 +303,16 @@ class AdversarialModel(keras_hooks.ShardedModel):
                     "augment": bool(augment),
                     "class_weight": repr(class_weight),
                 }
+                given = {"data": (train, steps_per_epoch), "validation_data": (validation, validation_steps)}
+                streams = {
+                    name: functools.partial(feeding.digests, data, steps, epochs)
+                    for name, (data, steps) in given.items()
+                    if not isinstance(data, feeding.Arrays | None)
+                }
                 callbacks = [*callbacks, keras.callbacks.History()]
-                callbacks.append(checkpoints := Checkpoints(Workspace.at(directory), callbacks))
+                callbacks.append(checkpoints := Checkpoints(workspace, callbacks))
                 initial_epoch = max(
-                    initial_epoch, stack.enter_context(checkpoints.resumed(self, train, identity))
+                    initial_epoch, stack.enter_context(checkpoints.resumed(self, identity, streams))
                 )
             if isinstance(train, feeding.Arrays):
                 train = feeding.weighted_by_class(
@@ -334,6 +350,13 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 stacklevel=2,
             )
         return history
+
+    def _use_optimizer_of(self, workspace: Workspace) -> None:
+        """An optimizer from our defaults has `as_begun_in`, which gives the folder's if that differs."""
+        optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if hasattr(optimizer, "as_begun_in") and (earlier := optimizer.as_begun_in(workspace)):
+            compiled = keras.saving.deserialize_keras_object(self.get_compile_config())
+            self.compile(**compiled | {"optimizer": earlier})
 
     def evaluate(
         self,

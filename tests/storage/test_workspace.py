@@ -28,6 +28,11 @@ def test_a_folder_keeps_its_first_defaults_and_refuses_other_work(tmp_path):
             return workspace.default("seed", seed)
 
     assert begin(1) == begin(2) == 1
+    for value in (3, 4):  # A default that the folder has never been asked for is recorded too.
+        workspace = Workspace(tmp_path)
+        assert workspace.default("later", value) == 3
+        with workspace.claimed("search", {"data": (1, 2)}):
+            pass
     before = snapshot(tmp_path)
     with pytest.raises(ValueError, match="differs in data"):
         begin(1, data=(1, 3))
@@ -100,7 +105,14 @@ def released_search(folder, **options):
 
 
 def released_comparison(folder):
-    options = {"epochs": 1, "methods": ["natural"], "attacks": "quick", "curve": False, "directory": folder}
+    options = {
+        "epochs": 1,
+        "methods": ["natural"],
+        "attacks": "quick",
+        "curve": False,
+        "directory": folder,
+        "seed": None,
+    }
     return swat_tf.compare(
         build, X, Y, test_data=(problem.X[200:220], problem.Y[200:220]), epsilon=EPSILON, **options
     )
@@ -148,8 +160,10 @@ def test_a_released_run_of_the_default_recipe_goes_on_at_its_own_rate(tmp_path):
         data = swat_tf.data.Data((X, Y), None, bounds=(0.0, 1.0))
         preset = swat_tf.presets.default(data, EPSILON).replace(epochs=2, method="natural", **changes)
         model = preset.build_model(data, build(), seed=0)
-        epochs = preset.fit(model, X, Y, verbose=0, directory=(RELEASED / "training").copy(folder)).epoch
+        epochs = model.fit(X, Y, 128, 2, verbose=0, directory=(RELEASED / "training").copy(folder)).epoch
         return epochs, model.classifier.get_weights()[0].tolist()
 
     resumed = train(tmp_path / "default")
     assert resumed[0] == [1] and resumed == train(tmp_path / "stated", learning_rate=0.003)
+    with pytest.raises(ValueError, match="differs in optimizer"):
+        train(tmp_path / "other", learning_rate=0.006)

@@ -61,6 +61,12 @@ def test_a_datasets_steps_show_where_it_repeats():
     assert not any(map(datasets.is_endless, ending))
 
 
+def test_a_generator_is_found_behind_other_steps():
+    made = tf.data.Dataset.from_generator(lambda: range(3), output_signature=tf.TensorSpec((), tf.int32))
+    assert datasets.is_from_generator(made.map(tf.identity).batch(2))
+    assert not datasets.is_from_generator(tf.data.Dataset.range(3).map(tf.identity).batch(2))
+
+
 def test_a_softmax_carries_its_logits_into_a_slice():
     output = linear_model(WEIGHTS, BIASES, "softmax")(X)
     part = keras_hooks.rows_with_logits(output, slice(2))

@@ -1,12 +1,14 @@
 """`fit(directory=...)`: whose work a folder holds, and what the callbacks remember."""
 
 import csv
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from swat_tf.attacks import PGD
 from tests.training.builders import X, Y, assert_same_weights, mlp, wrap
 
 
@@ -116,3 +118,65 @@ def test_callbacks_and_the_history_go_on_as_if_nothing_had_happened(tmp_path):
     assert run(folder) == whole and best(folder) == 4
     # Early stopping finished it, so the sixth epoch never runs.
     assert run(folder) == whole
+
+
+def test_a_fold_that_a_users_callback_ended_does_not_leak_into_the_next(tmp_path):
+    stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(stop.model, "stop_training", True))
+    fit(tmp_path, augmented(X[:16], Y[:16]), callbacks=[stop])
+    with pytest.raises(ValueError, match="can't be shown to be"):
+        fit(tmp_path, augmented(X[16:32], Y[:16]), callbacks=[stop])
+
+
+def test_validation_figures_are_replayed_only_for_the_same_test(tmp_path):
+    def run(epsilon=0.01, rows=slice(16), attack=None):
+        model = wrap(
+            mlp(), "natural", epsilon=epsilon, options={"training_epsilon": 0.05, "validation_attack": attack}
+        )
+        return model.fit(
+            X, Y, validation_data=shuffled(X[rows], Y[rows]), verbose=0, directory=tmp_path
+        ).history
+
+    assert run() == run()
+    for change in ({"epsilon": 0.3}, {"rows": slice(16, 32)}, {"attack": PGD(20)}):
+        with pytest.raises(ValueError, match="differs in validation"):
+            run(**change)
+
+
+def test_a_generator_is_not_used_up_before_training(tmp_path):
+    batches = ((X[:2], Y[:2]) for _ in range(12))
+    specs = tf.TensorSpec((2, 6)), tf.TensorSpec((2,), tf.int64)
+    model, _ = fit(
+        tmp_path,
+        tf.data.Dataset.from_generator(lambda: batches, output_signature=specs),
+        epochs=1,
+        steps_per_epoch=7,
+    )
+    assert int(model.optimizer.iterations) == 7
+
+
+def test_a_callbacks_variables_stay_variables(tmp_path):
+    class Averaging(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.watched, self.count = self.model.trainable_weights, tf.constant(0)
+            self.sums = [keras.Variable(np.zeros(weight.shape, "float32")) for weight in self.watched]
+
+        def on_epoch_end(self, epoch, logs=None):
+            self.count += 1
+            for total, weight in zip(self.sums, self.watched, strict=True):
+                total.assign_add(weight)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "a", X, Y, epochs=3, callbacks=[Averaging(), stop_before(2)])
+    resumed, whole = Averaging(), Averaging()
+    fit(tmp_path / "a", X, Y, epochs=3, callbacks=[resumed])
+    fit(tmp_path / "b", X, Y, epochs=3, callbacks=[whole])
+    assert resumed.count.numpy() == 3 and np.array_equal(resumed.sums[0], whole.sums[0])
+
+
+def test_a_best_file_whose_score_a_released_folder_lacks_is_kept(tmp_path):
+    folder = (Path(__file__).parents[1] / "fixtures" / "training_v1").copy(tmp_path / "run")
+    (tmp_path / "best.keras").write_text("the best")
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", "loss", save_best_only=True)
+    with pytest.warns(UserWarning, match="a copy is kept"):
+        fit(folder, X, Y, epochs=3, batch_size=11, callbacks=[best])
+    assert (tmp_path / "before-resume-best.keras").read_text() == "the best"
