@@ -71,7 +71,7 @@ class CallbackStates:
                 for attribute, value in _attributes(each).items()
                 if attribute in _KERAS_STATE or _digest(value) != self._settings.get((name, attribute))
             }
-            | {_VARIABLES: {key: variable.numpy() for key, variable in _variables(each).items()}}
+            | {_VARIABLES: {key: variable.numpy() for key, variable in _variables(each, model).items()}}
             for name, each in self._callbacks.items()
         }
         text = json.dumps({"stopped": bool(model.stop_training), "states": states}, default=filed)
@@ -102,11 +102,11 @@ class CallbackStates:
                     f"The folder doesn't know the score of {best}, so a copy is kept as {kept}.", stacklevel=5
                 )
 
-    def restore(self) -> None:
+    def restore(self, model: keras.Model) -> None:
         for name, each in self._callbacks.items():
             stored = dict(self._stored[name])
             values = stored.pop(_VARIABLES, {})
-            for key, variable in _variables(each).items():
+            for key, variable in _variables(each, model).items():
                 if key in values:
                     variable.assign(values[key])
             self._settings |= {(name, k): _digest(v) for k, v in _attributes(each).items() if k not in stored}
@@ -132,9 +132,9 @@ def _attributes(callback: Callback) -> dict[str, Any]:
     return {name: value for name, value in _own(callback).items() if _is_plain(value)}
 
 
-def _variables(callback: Callback) -> dict[str, Any]:
+def _variables(callback: Callback, model: keras.Model) -> dict[str, Any]:
     """Those that it holds alone or in a list, less the model's, which are saved with it."""
-    of_model = set(map(id, callback.model.variables))
+    of_model = set(map(id, model.variables))
     return {
         f"{name}/{place}": item
         for name, value in _own(callback).items()

@@ -71,7 +71,7 @@ class Checkpoints(keras.callbacks.Callback):
         return bool(now and now == then and now["is_whole"])
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._states.restore()  # The others have just reset themselves.
+        self._states.restore(self.model)  # The others have just reset themselves.
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self._is_chief:
