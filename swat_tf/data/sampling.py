@@ -43,6 +43,11 @@ def stratified_order(keys: np.ndarray, labels: np.ndarray, class_sizes: np.ndarr
     return np.lexsort((keys, (rank_in_class(keys, labels) + 0.5) / class_sizes[labels]))
 
 
+def comes_class_by_class(labels: np.ndarray) -> bool:
+    """Whether each class's examples are all together, as in a folder of images."""
+    return bool(np.count_nonzero(np.diff(labels)) < len(np.unique(labels)))
+
+
 def rank_in_class(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:
     order = np.lexsort((keys, labels))
     ranks = np.empty(len(keys), "int64")

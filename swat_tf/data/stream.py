@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from swat_tf.core.threat import Threat
 from swat_tf.data.examples import as_inputs, as_labels
-from swat_tf.data.sampling import rank_in_class, stratified_order
+from swat_tf.data.sampling import comes_class_by_class, rank_in_class, stratified_order
 from swat_tf.tf_compat.datasets import is_endless, one_pass
 
 Dataset = tf.data.Dataset | keras.utils.PyDataset
@@ -118,7 +118,7 @@ def _first_pass(dataset: Any, input_shape: Any, length: Fraction) -> Iterator[tu
 
 
 def _refuse_sorted(labels: np.ndarray) -> None:
-    if np.count_nonzero(np.diff(labels)) < len(np.unique(labels)) < len(labels) / 4:
+    if comes_class_by_class(labels) and len(np.unique(labels)) < len(labels) / 4:
         raise ValueError(
             "The endless dataset begins class by class, so its first examples are no fair sample. Remove its "
             "`repeat()`, or `take` one whole pass."

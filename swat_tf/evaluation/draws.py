@@ -37,7 +37,7 @@ class Bars:
     """The bars of one chunk's examples."""
 
     def __init__(self, session: Session, chunk: Examples) -> None:
-        self._job = session
+        self._session = session
         # Neighbours in this order are about as often right, and get bars that are far apart.
         ranks = np.argsort(np.argsort(self._draw("bars", chunk, _ROUNDS[0])[1]))
         offset = np.random.default_rng([session.seed, chunk.indices[0]]).random()
@@ -46,7 +46,7 @@ class Bars:
     def logits(self, chunk: Examples) -> np.ndarray:
         """A fresh draw for each input: a right one if it clears its bar, else a wrong one."""
         bars = np.array([self._bars[index] for index in chunk.indices])
-        answers = np.zeros((len(bars), self._job.classifier.num_classes), "float32")
+        answers = np.zeros((len(bars), self._session.classifier.num_classes), "float32")
         right, rows, done = np.zeros(len(bars)), np.arange(len(bars)), 0
         # A right and a wrong draw of each example, where there has been one.
         if_right, if_wrong = answers.copy(), answers.copy()
@@ -65,7 +65,7 @@ class Bars:
 
     def _draw(self, name: object, chunk: Examples, count: int) -> tuple[np.ndarray, ...]:
         """How many of `count` draws were right, their summed margin, and the last right and wrong logits."""
-        graphs = self._job.graphs
+        graphs = self._session.graphs
 
         def draw(x: tf.Tensor, labels: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
             # One pass a draw, since a layer may give all the rows of a batch the same noise.
@@ -88,4 +88,4 @@ class Bars:
                 raise ValueError(NOT_FINITE)
             return found
 
-        return self._job.in_batches(("draws", name), compute, chunk.x, chunk.labels)
+        return self._session.in_batches(("draws", name), compute, chunk.x, chunk.labels)

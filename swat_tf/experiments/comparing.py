@@ -114,10 +114,8 @@ def compare(
         workspace=workspace,
     )
     recipes = {label: _recipe(experiment.preset, method) for label, method in _labelled(methods).items()}
-    chosen_seeds, plan = (
-        _seeds(seeds, seed_of(None, workspace) if seed is None else seed),
-        suites.requested(attacks),
-    )
+    chosen_seeds = _seeds(seeds, seed_of(None, workspace) if seed is None else seed)
+    plan = suites.requested(attacks)
     if epsilons is None and epsilon is None:
         epsilons = experiment.preset.test_epsilons
     grid = experiment.grid(epsilons, _CURVE_MULTIPLES) if curve else None

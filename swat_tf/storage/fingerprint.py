@@ -12,6 +12,17 @@ import numpy as np
 
 # Python sets these by where a class is, or by what has been done with it.
 _BOOKKEEPING = ("__module__", "__firstlineno__", "__slotnames__", "__annotations_cache__")
+_ATTACK_CODE = (
+    "attacks/*",
+    "classifiers/**/*",
+    "core/*",
+    "evaluation/*",
+    "experiments/measuring",
+    "results/trust",
+    "session",
+    "tf_compat/*",
+    "tuning/hypermodel",
+)
 
 
 def of_arrays(arrays: Iterable[Any]) -> str:
@@ -47,16 +58,7 @@ def of_own_code(objects: Iterable[Any]) -> str:
 def of_attacks() -> str:
     """Of the code that decides what attacks find and score. Work is replayed only by the code that did it."""
     package = Path(__file__).parents[1]
-    parts: tuple[str, ...] = (
-        "attacks/*",
-        "classifiers/**/*",
-        "core/*",
-        "evaluation/*",
-        "session",
-        "tf_compat/*",
-    )
-    parts += ("experiments/measuring", "results/trust", "tuning/hypermodel")
-    files = sorted(file for part in parts for file in package.glob(f"{part}.py"))
+    files = sorted(file for part in _ATTACK_CODE for file in package.glob(f"{part}.py"))
     return of_arrays(file.read_text("utf-8") for file in files)
 
 

@@ -46,12 +46,8 @@ def random_state_kept() -> Iterator[None]:
     """Afterwards every generator that `keras.utils.set_random_seed` seeds is as it was."""
     eager = context.context()
     of_keras = {name: get_global_attribute(name) for name in ("global_random_seed", "global_seed_generator")}
-    of_python, of_numpy, seed, generator = (
-        random.getstate(),
-        np.random.get_state(),
-        eager._seed,
-        vars(eager).get("_rng"),
-    )
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    seed, generator = eager._seed, vars(eager).get("_rng")
     try:
         yield
     finally:

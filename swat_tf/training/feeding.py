@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from swat_tf.core import seeds
 from swat_tf.core.threat import Threat
-from swat_tf.data import hold_out
 from swat_tf.data.examples import as_labels, dense
+from swat_tf.data.sampling import comes_class_by_class, hold_out
 from swat_tf.data.stream import Dataset, Source, elements
 from swat_tf.storage import fingerprint
 from swat_tf.tf_compat.datasets import is_endless, is_from_generator
@@ -183,7 +183,7 @@ def _divided(arrays: Arrays, split: float) -> tuple[Arrays, Arrays]:
     kept = int(count * (1 - split))
     if not 0 < kept < count:
         raise ValueError(f"A `validation_split` of {split} leaves one side of {count} examples empty.")
-    if np.count_nonzero(np.diff(labels)) >= len(np.unique(labels)):
+    if not comes_class_by_class(labels):
         return arrays.rows(slice(kept)), arrays.rows(slice(kept, None))
     (rest, _), (held, _) = hold_out((np.arange(count), labels), 1 - kept / count)
     return arrays.rows(rest), arrays.rows(held)
