@@ -34,7 +34,7 @@ def pairs(options, **reading):
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """Trained by the default recipe at a rate of 0.003, with `changes`, against the L-infinity budget."""
+    """Trained with Adam at a rate of 0.003, with `changes`, against the L-infinity budget."""
 
     load: Callable
     linf: float
@@ -64,7 +64,9 @@ def trained(name, options):
     data = subject.load(options)
     path = side_by_side.CACHE / f"{name}-{len(data.train[1])}.keras"
     if not path.exists():
-        preset = swat_tf.presets.default(data, subject.linf).replace(learning_rate=0.003, **subject.changes)
+        preset = swat_tf.presets.default(data, subject.linf).replace(
+            optimizer=swat_tf.presets.WarmCosineAdam(0.003), **subject.changes
+        )
         model = preset.build_model(data, seed=0)
         preset.fit(model, *data.train, verbose=0)
         path.parent.mkdir(exist_ok=True)

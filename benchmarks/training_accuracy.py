@@ -47,9 +47,7 @@ def build(preset, seed):
     if options.constant_rate:
         model.compile(keras.optimizers.Adam(options.constant_rate))
     # The warm-up that one `fit` over all epochs would plan.
-    model.progress.plan_warmup(
-        model.method.warmup, preset.epochs, -(-len(data.train[1]) // preset.batch_size)
-    )
+    model.progress.plan_run(model.method.warmup, preset.epochs, -(-len(data.train[1]) // preset.batch_size))
     return model
 
 

@@ -93,3 +93,38 @@ def _art(classifier, predict, x, y, x_test, y_test, epsilon, batch_size):
         "clean": predict(x_test),
         "attacked": predict(attack.generate(x_test, y_test)),
     }
+
+
+def pgd_training(model, x, y, epsilon, epochs, learning_rate, warmup, batch_size, seed):
+    """PGD-7 with Adam on a warmed-up cosine. Epsilon rises over the fraction `warmup` of the run."""
+    torch.manual_seed(seed)
+    layout = torch.channels_last if model.channels_last else torch.contiguous_format
+    x, y = as_torch(x).contiguous(memory_format=layout), torch.from_numpy(y).long()
+    weights, optimizer = list(model.train().parameters()), _adam(model)
+    steps, start = epochs * -(-len(y) // batch_size), time.perf_counter()
+    batches = (rows for _ in range(epochs) for rows in torch.randperm(len(y)).split(batch_size))
+    for step, rows in enumerate(batches, 1):
+        done, clean, labels = step / steps, x[rows], y[rows]
+        cosine = (1 + np.cos(np.pi * (done - 0.1) / 0.9)) / 2
+        optimizer.param_groups[0]["lr"] = learning_rate * (done / 0.1 if done < 0.1 else cosine)
+        budget = epsilon * min(done / warmup, 1)
+        lower, upper = (clean - budget).clamp_(min=0), (clean + budget).clamp_(max=1)
+        attacked = torch.empty_like(clean).uniform_(-budget, budget).add_(clean).clamp_(0, 1)
+        model.requires_grad_(False)
+        for _ in range(7):
+            (gradient,) = torch.autograd.grad(
+                cross_entropy(model(attacked.requires_grad_()), labels), attacked
+            )
+            attacked = attacked.detach().add_(gradient.sign_(), alpha=budget / 4).clamp_(lower, upper)
+        model.requires_grad_(True)
+        optimizer.zero_grad()
+        cross_entropy(model(attacked), labels).backward()
+        optimizer.step()
+    seconds = time.perf_counter() - start
+    # In Keras's order of axes, and with the logits that a Keras model must give with these weights.
+    found = {f"weight_{place}": _as_keras(weight.detach()) for place, weight in enumerate(weights)}
+    return {"seconds": seconds, "logits": as_numpy(model(x[:16])), **found}
+
+
+def _as_keras(weight):
+    return (weight.permute(2, 3, 1, 0) if weight.ndim == 4 else weight.t()).contiguous().numpy()

@@ -15,7 +15,7 @@ classifier = keras.Sequential(
 )
 
 model = swat_tf.AdversarialModel(classifier, epsilon=0.1, class_names=data.class_names)
-model.compile(optimizer=keras.optimizers.Adam(3e-3))
+model.compile()
 keep_best = keras.callbacks.EarlyStopping("val_robust_accuracy", patience=2, restore_best_weights=True)
 model.fit(*data.train, batch_size=128, epochs=2, validation_split=0.05, callbacks=[keep_best], verbose=2)
 

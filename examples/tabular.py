@@ -23,7 +23,7 @@ classifier = keras.Sequential(
 )
 
 model = swat_tf.AdversarialModel(classifier, epsilon, bounds=(0, np.inf))
-model.compile(optimizer=keras.optimizers.Adam(0.01))
+model.compile()
 model.fit(x_train, y_train, epochs=30, verbose=0)
 result = swat_tf.evaluate(model, x_test, y_test, epsilon=epsilon, attacks="quick")
 print(result)

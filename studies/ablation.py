@@ -60,7 +60,7 @@ def main(
     data: str = "fashion-mnist",
     epsilon: str = "0.1",
     l2_epsilon: Annotated[float, typer.Option(min=0, help="For the attack in L2.")] = 1.0,
-    epochs: Annotated[int, typer.Option(min=1, help="The default's. The others get its time.")] = 10,
+    epochs: Annotated[int, typer.Option(min=1, help="For the sliced term. The others get its time.")] = 10,
     seeds: Annotated[int, typer.Option(min=1)] = 3,
     widening_seeds: Annotated[int, typer.Option(min=1)] = 1,
 ) -> None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,9 +18,16 @@ from swat_tf.presets import WarmCosineAdam
 from swat_tf.storage import fingerprint
 
 
+class WholeBatchSWAT(SWAT):
+    """SWAT with a clean pass on every example, so that each term sees all there is."""
+
+    def __init__(self, weight: float = 2.0, **options: Any) -> None:
+        super().__init__(weight, **{"clean_weight": 0.25, "clean_share": 1.0, **options})
+
+
 @dataclasses.dataclass(frozen=True)
 class Variant:
-    """A method, and what else differs from the default recipe.
+    """A method, and how it is trained with Adam.
 
     Attributes:
         method: Makes the method, given the training inputs.
@@ -28,7 +36,7 @@ class Variant:
     """
 
     name: str
-    method: Callable[[np.ndarray], Method] = lambda _: SWAT()
+    method: Callable[[np.ndarray], Method] = lambda _: WholeBatchSWAT()
     length: float = 1.0
     epsilon_factor: float = 1.0
     learning_rate: float = WarmCosineAdam.learning_rate
@@ -51,7 +59,9 @@ class Variant:
         assert data.train is not None
         x, y = data.train
         preset = swat_tf.presets.default(data, epsilon * self.epsilon_factor).replace(
-            method=self.method(x), epochs=round(epochs * self.length), learning_rate=self.learning_rate
+            method=self.method(x),
+            epochs=round(epochs * self.length),
+            optimizer=WarmCosineAdam(self.learning_rate),
         )
         model = preset.build_model(data, seed=seed)
         optimizer, loss = model.optimizer, None
@@ -66,7 +76,7 @@ class Variant:
         return model
 
 
-class AlignHiddenFeatures(SWAT):
+class AlignHiddenFeatures(WholeBatchSWAT):
     """Also matches the inputs of the last layer."""
 
     def hidden_features(self, classifier: keras.Model) -> list[keras.KerasTensor]:
@@ -93,7 +103,7 @@ def reusing_perturbations(x: np.ndarray) -> Method:
     # In epsilons, so that the moves grow with the warm-up.
     moves = tf.Variable(tf.random.stateless_uniform(x.shape, (0, 0), -1.0, 1.0))
 
-    class ReusePerturbations(SWAT):
+    class ReusePerturbations(WholeBatchSWAT):
         def perturb(self, shard: Shard) -> tf.Tensor:
             ball = shard.task.ball
             places = tf.reshape(rows.lookup(_hashes(ball.center)), [-1])
@@ -121,7 +131,7 @@ def _weighted(
 
 def _sinkhorn(weight: float) -> Method:
     # The usual 50 sweeps would take as long as the rest of the step, and so halve the epochs.
-    return SWAT(weight, by_label=False, distance=layers.Sinkhorn(sweeps=10))
+    return WholeBatchSWAT(weight, by_label=False, distance=layers.Sinkhorn(sweeps=10))
 
 
 # Each term's first two trials. The guard alone has no weight, so they go to the learning rate.
@@ -130,19 +140,23 @@ TERMS = {
         Variant("guard", lambda _: Madry(attack="guarded"), length=1.2, learning_rate=rate)
         for rate in (3e-3, 6e-3)
     ],
-    "Logit pairing": _weighted("pairing", (2, 6), lambda w: SWAT(w, distance=layers.LogitPairing())),
-    "Sliced": _weighted("sliced", (2, 6), lambda w: SWAT(w, by_label=False)),
-    "Sliced, by label": _weighted("by label", (2, 6), SWAT),
+    "Logit pairing": _weighted(
+        "pairing", (2, 6), lambda w: WholeBatchSWAT(w, distance=layers.LogitPairing())
+    ),
+    "Sliced": _weighted("sliced", (2, 6), lambda w: WholeBatchSWAT(w, by_label=False)),
+    "Sliced, by label": _weighted("by label", (2, 6), WholeBatchSWAT),
     # Its cost is a sum over ten logits, where the others take a mean.
     "Sinkhorn": _weighted("sinkhorn", (0.2, 0.6), _sinkhorn, length=0.9),
 }
 
 WIDENINGS = {
-    "The default": TERMS["Sliced, by label"][0],
+    "None": TERMS["Sliced, by label"][0],
     "Learning rate × 2": TERMS["Sliced, by label"][0].at_twice_the_rate(),
     "Epsilon × 1.25": Variant("larger epsilon", epsilon_factor=1.25),
     "Weight averaging, 0.99": Variant("averaging", averaging=0.99),
-    "Weight perturbation, 0.005": Variant("weight perturbation", lambda _: SWAT(weight_perturbation=0.005)),
+    "Weight perturbation, 0.005": Variant(
+        "weight perturbation", lambda _: WholeBatchSWAT(weight_perturbation=0.005)
+    ),
     "Label smoothing, 0.1": Variant("smoothing", label_smoothing=0.1),
     "Hidden features aligned": Variant("hidden", lambda _: AlignHiddenFeatures()),
     "Perturbations reused": Variant("reuse", reusing_perturbations),

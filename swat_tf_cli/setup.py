@@ -37,7 +37,7 @@ class Request:
     )
     batch_size: options.BatchSize = None
     learning_rate: Annotated[
-        float | None, typer.Option(min=0, help="The peak rate: 0.006, or the preset's.")
+        float | None, typer.Option(min=0, help="The peak rate: 0.01, or the preset's.")
     ] = None
     norm: options.Norm = None
     bounds: options.Bounds = None
@@ -47,6 +47,12 @@ class Request:
     image_shape: options.ImageShape = None
     class_names: Annotated[
         str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
+    ] = None
+    flip: Annotated[
+        bool, typer.Option("--flip", help="Mirror half of the training images. Not for digits or text.")
+    ] = False
+    shift: Annotated[
+        int | None, typer.Option(min=0, help="Move each training image by up to this many pixels.")
     ] = None
 
 

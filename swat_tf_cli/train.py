@@ -71,8 +71,9 @@ def train(
 
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
     """Named for the settings, so that the same command finds its checkpoints and another doesn't."""
-    # Stored folders go by this name, so the order is fixed, and these two count only when given.
-    given = [(k, v) for k, v in vars(request).items() if v or k not in ("image_shape", "class_names")]
+    # Stored folders go by this name, so the order is fixed, and the later ones count only when given.
+    later = ("image_shape", "class_names", "flip", "shift")
+    given = [(k, v) for k, v in vars(request).items() if k not in later or v]
     settings = dict([*given[:3], ("method", method), ("weight", weight), *given[3:], ("seed", seed)])
     model = request.model_file.read_bytes() if request.model_file and request.model_file.is_file() else b""
     return f".training-{hashlib.sha256(repr(settings).encode() + model).hexdigest()[:12]}"

@@ -50,7 +50,7 @@ def test_a_changed_setting_is_no_longer_the_papers():
     preset = presets.get("swat-paper-cifar10")
     assert preset.replace(epsilon=None, method="swat-paper") == preset
     assert preset.stated - preset.replace(epsilon=[0.1] * 3, epochs=1).stated == {"epsilon"}
-    assert preset.replace(method="swat").build_method().weight == 2
+    assert preset.replace(method="swat").build_method().weight == 0.5
     assert preset.replace(method="swat-star-paper").build_method().weight == 1
     assert preset.replace(learning_rate=0.5).optimizer.learning_rate == 0.5
     assert set(presets.get("fashion-mnist-wide").replace(network="mlp").network_options) == {"mean", "std"}
@@ -64,7 +64,9 @@ def rates(optimizer, steps):
 
 
 def test_schedules():
-    adam = presets.get("fashion-mnist").build_optimizer(examples=12_700)
+    adam = (
+        presets.get("fashion-mnist").replace(optimizer=presets.WarmCosineAdam(6e-3)).build_optimizer(12_700)
+    )
     assert rates(adam, [0, 100, 550, 1000]) == pytest.approx([6e-3 / 101, 6e-3, 3e-3, 0], abs=1e-9)
     assert rates(presets.WarmCosineAdam().build(steps=1), [0]) == pytest.approx([3e-3])
     adamw = presets.WarmCosineAdamW(6e-3).build(steps=1000)
@@ -100,6 +102,16 @@ def test_augmentation_gives_every_shift_and_mirror_and_nothing_else():
     crops = [padded[top : top + 6, left : left + 7] for top in range(9) for left in range(9)]
     found = presets.crop_and_flip(tf.constant([image] * 3000), tf.constant([1, 2])).numpy()
     assert {x.tobytes() for x in found} == {x.tobytes() for crop in crops for x in (crop, crop[:, ::-1])}
+
+
+@pytest.mark.parametrize(("flip", "shift"), [(False, 2), (True, 0), (True, 1)])
+def test_flips_and_shifts_are_chosen_apart(flip, shift):
+    image, augment = np.random.default_rng(0).random((6, 7), "float32"), presets.Augmentation(flip, shift)
+    padded, offsets = np.pad(image, shift, "reflect"), range(2 * shift + 1)
+    crops = [padded[top : top + 6, left : left + 7] for top in offsets for left in offsets]
+    expected = {x.tobytes() for crop in crops for x in (crop, crop[:, ::-1])[: 1 + flip]}
+    assert {x.tobytes() for x in augment(tf.constant([image] * 500), tf.constant([1, 2])).numpy()} == expected
+    assert len(expected) == augment.variants
 
 
 def test_an_augmented_run_has_new_crops_in_every_batch_and_resumes_exactly(tmp_path, monkeypatch):

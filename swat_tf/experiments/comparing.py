@@ -113,7 +113,9 @@ def compare(
         strategy=strategy,
         workspace=workspace,
     )
-    recipes = {label: _recipe(experiment.preset, method) for label, method in _labelled(methods).items()}
+    recipes = {
+        label: _recipe(experiment.preset, method, workspace) for label, method in _labelled(methods).items()
+    }
     chosen_seeds = _seeds(seeds, seed_of(None, workspace) if seed is None else seed)
     plan = suites.requested(attacks)
     if epsilons is None and epsilon is None:
@@ -182,9 +184,10 @@ def _settings(method: Any) -> dict[str, str]:
     return {name: shown(value) for name, value in constructor_arguments(method, Method).items()}
 
 
-def _recipe(preset: Preset, method: str | Method) -> Preset:
+def _recipe(preset: Preset, method: str | Method, workspace: Workspace | None) -> Preset:
     """A method that replays each batch gets as many weight updates as the others, to the next whole epoch."""
     recipe = preset.replace(method=method)
+    recipe = recipe.as_begun_in(workspace) if workspace else recipe
     return recipe.replace(epochs=-(-recipe.epochs // (recipe.build_method().replays or 1)))
 
 

@@ -66,6 +66,8 @@ def for_training(
     image_shape: Sequence[int] | None = None,
     class_names: Sequence[str] | None = None,
     weight: float | None = None,
+    flip: bool = False,
+    shift: int | None = None,
     folder: Location | None = None,
     **changes: Any,
 ) -> Setup:
@@ -94,6 +96,10 @@ def for_training(
     )
     if loaded.train is None:
         raise ValueError("The data has a test part only. Give a source with training examples.")
+    if flip or shift:
+        if loaded.bounds is None:
+            raise ValueError("`flip` and `shift` are for images, and this data holds none.")
+        changes["augment"] = presets.Augmentation(flip, shift or 0)
     recipe = (recipe or presets.default(loaded, epsilon)).replace(epsilon=epsilon, network=network, **changes)
     settings = constructor_arguments(recipe.build_method(), Method)
     if weight is not None:

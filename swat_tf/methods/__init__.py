@@ -21,10 +21,11 @@ __all__ = [
     "Batch", "Fast", "Free", "Gaussian", "Madry", "Method", "Mixed", "Natural", "Pass", "Shard", "get",
 ]  # fmt: skip
 
+_PAPER = partial(SWAT, weight=0.5, clean_weight=1.0, clean_share=1.0, attack=FGSM(), warmup=0.0)
 _BY_NAME: dict[str, Callable[..., Method]] = {
     "swat": SWAT,
-    "swat-paper": partial(SWAT, weight=0.5, by_label=False, clean_weight=1.0, attack=FGSM(), warmup=0.0),
-    "swat-star-paper": partial(SWAT, weight=0.5, by_label=True, clean_weight=1.0, attack=FGSM(), warmup=0.0),
+    "swat-paper": partial(_PAPER, by_label=False),
+    "swat-star-paper": partial(_PAPER, by_label=True),
     "sat": SAT,
     "natural": Natural,
     "pgd": Madry,

@@ -11,6 +11,7 @@ import tensorflow as tf
 from swat_tf.attacks import Attack, Task
 from swat_tf.core.checks import positive_number
 from swat_tf.core.configurable import constructor_arguments
+from swat_tf.storage.workspace import Workspace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +85,15 @@ class Batch:
         Examples of weight zero add nothing, and the distance is scaled by the mean weight of the others.
         """
         adversarial, clean = self.adversarial.logits, self.clean.logits
+        count = tf.shape(clean)[0]
+        adversarial, labels = adversarial[:count], self.labels[:count]
         if self.sample_weight is None:
-            return layer(clean, adversarial, labels=self.labels if by_label else None, seed=self.seed)
-        counts = self.sample_weight > 0
-        groups = tf.where(counts, self.labels if by_label else 0, clean.shape[-1])
+            return layer(clean, adversarial, labels=labels if by_label else None, seed=self.seed)
+        weights = self.sample_weight[:count]
+        counts = weights > 0
+        groups = tf.where(counts, labels if by_label else 0, clean.shape[-1])
         clean, adversarial = (tf.where(counts[:, None], logits, 0.0) for logits in (clean, adversarial))
-        scale = tf.math.divide_no_nan(self.mean(1.0), tf.reduce_mean(tf.cast(counts, tf.float32)))
+        scale = tf.math.divide_no_nan(tf.reduce_sum(weights), tf.reduce_sum(tf.cast(counts, tf.float32)))
         return scale * layer(clean, adversarial, labels=groups, seed=self.seed)
 
 
@@ -97,6 +101,21 @@ GUARDED: Literal["guarded"] = "guarded"
 
 type AttackChoice = Attack | Literal["guarded"] | None
 type Updates = list[tuple[keras.Variable, tf.Tensor]]
+
+
+class Tuned(float):
+    """A default that a later release may improve. A folder records it under `name`, and keeps to it."""
+
+    name: str
+
+
+def tuned(name: str, value: float) -> float:
+    default = Tuned(value)
+    default.name = name
+    return default
+
+
+_WARMUP = tuned("warmup", 0.2)
 
 
 class MethodOptions(TypedDict, total=False):
@@ -122,17 +141,19 @@ class Method(keras.layers.Layer):
     Attributes:
         default_attack: What `attack=None` means. With no attack at all, the collapse probe doesn't run.
         attacks_in_training_mode: Whether the attack sees batch statistics, dropout and augmentation layers.
+        clean_share: The leading part of each batch that `Batch.clean` and the training logs cover.
         joint_pass: Whether clean and adversarial examples go through the network as one batch.
         replays: Weight updates per batch. If set, the batch also gets an `input_gradient`.
     """
 
     default_attack: AttackChoice = GUARDED
     attacks_in_training_mode = True
+    clean_share = 1.0
     joint_pass = False
     replays: int | None = None
 
     def __init__(
-        self, *, attack: AttackChoice = None, warmup: float = 0.2, weight_perturbation: float = 0.0
+        self, *, attack: AttackChoice = None, warmup: float = _WARMUP, weight_perturbation: float = 0.0
     ) -> None:
         super().__init__(dtype="float32")
         if not (attack is None or attack == GUARDED or isinstance(attack, Attack)):
@@ -147,6 +168,13 @@ class Method(keras.layers.Layer):
     @property
     def attack_in_force(self) -> AttackChoice:
         return self.attack or self.default_attack
+
+    def defaults_of(self, workspace: Workspace) -> dict[str, float]:
+        """The settings that were left to us, where the folder began with other values than today's."""
+        settings = constructor_arguments(self, Method)
+        left = {name: value for name, value in settings.items() if isinstance(value, Tuned)}
+        begun = {name: workspace.default(value.name, float(value)) for name, value in left.items()}
+        return {name: value for name, value in begun.items() if value != left[name]}
 
     def perturb(self, shard: Shard) -> tf.Tensor:
         """The examples to train on."""

@@ -1,12 +1,16 @@
 """Sliced Wasserstein adversarial training."""
 
-from typing import Unpack
+from typing import Any, Unpack
 
 import keras
 import tensorflow as tf
 
 from swat_tf import layers
-from swat_tf.methods.base import Batch, Method, MethodOptions, not_negative
+from swat_tf.methods.base import Batch, Method, MethodOptions, not_negative, tuned
+
+_WEIGHT = tuned("swat_weight", 0.5)
+_CLEAN_WEIGHT = tuned("swat_clean_weight", 0.0)
+_CLEAN_SHARE = tuned("swat_clean_share", 0.25)
 
 
 @keras.saving.register_keras_serializable(package="swat_tf.methods")
@@ -21,18 +25,21 @@ class SWAT(Method):
         weight: The paper's lambda.
         num_directions: Random projections per batch.
         by_label: Matches logits only within each class (the paper's "Ours*").
-        clean_weight: 1 in the paper. Less of the clean loss leaves the model more robust.
+        clean_weight: 1 in the paper. The clean loss buys clean accuracy at the cost of robustness.
+        clean_share: The part of each batch that the clean loss and the distance are taken on, and at least
+            32 examples. 1 in the paper, where the clean pass costs as much as the adversarial one.
         distance: Another `swat_tf.layers` distance, in place of the sliced one.
         **options: See `Method`. The attack is guarded unless one is named.
     """
 
     def __init__(
         self,
-        weight: float = 2.0,
+        weight: float = _WEIGHT,
         num_directions: int = 10,
         by_label: bool = True,
         *,
-        clean_weight: float = 0.25,
+        clean_weight: float = _CLEAN_WEIGHT,
+        clean_share: float = _CLEAN_SHARE,
         distance: layers.Distance | None = None,
         **options: Unpack[MethodOptions],
     ) -> None:
@@ -41,6 +48,9 @@ class SWAT(Method):
         self.num_directions = num_directions
         self.by_label = by_label
         self.clean_weight = not_negative("clean_weight", clean_weight)
+        if not 0 < clean_share <= 1:
+            raise ValueError(f"`clean_share` must be above 0 and at most 1. Received: {clean_share!r}.")
+        self.clean_share = clean_share
         self.distance = distance
         self.sliced = layers.SlicedWasserstein(num_directions)
 
@@ -50,3 +60,13 @@ class SWAT(Method):
             "adversarial": batch.adversarial.loss,
             "distance": self.weight * batch.distance(self.distance or self.sliced, self.by_label),
         }
+
+    def get_config(self) -> dict[str, Any]:
+        # Stored models and folders that name no share used the whole batch.
+        return {
+            key: value for key, value in super().get_config().items() if (key, value) != ("clean_share", 1)
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Method:
+        return super().from_config({"clean_share": 1.0} | config)

@@ -1,12 +1,25 @@
 """Optimizers with their schedules, described apart from the length of a run."""
 
 import dataclasses
-from typing import Any
+from typing import Any, get_args
 
 import keras
 import tensorflow as tf
 
+from swat_tf.optimizers import ScheduledMuon
+
 schedules = keras.optimizers.schedules
+
+
+@dataclasses.dataclass(frozen=True)
+class FallingMuon:
+    """The default optimizer, `ScheduledMuon`, which learns the length of a run from `fit`."""
+
+    learning_rate: float = 0.01
+    weight_decay: float | None = None
+
+    def build(self, steps: int) -> keras.optimizers.Optimizer:
+        return ScheduledMuon(float(self.learning_rate), weight_decay=self.weight_decay)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,12 +70,15 @@ class SteppedSGD:
         return CoupledSGD(learning_rate=schedule, momentum=self.momentum, coupled_decay=self.weight_decay)
 
 
-def to_dict(optimizer: WarmCosineAdam | SteppedSGD) -> dict[str, Any]:
+type OptimizerSettings = FallingMuon | WarmCosineAdam | WarmCosineAdamW | SteppedSGD
+
+
+def to_dict(optimizer: OptimizerSettings) -> dict[str, Any]:
     return {"type": type(optimizer).__name__, **dataclasses.asdict(optimizer)}
 
 
-def from_dict(stored: dict[str, Any]) -> WarmCosineAdam | SteppedSGD:
-    kinds: dict[str, Any] = {kind.__name__: kind for kind in (WarmCosineAdam, WarmCosineAdamW, SteppedSGD)}
+def from_dict(stored: dict[str, Any]) -> OptimizerSettings:
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in get_args(OptimizerSettings.__value__)}
     return kinds[stored["type"]](**{name: value for name, value in stored.items() if name != "type"})
 
 

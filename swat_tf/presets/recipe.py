@@ -7,22 +7,21 @@ from typing import Any, TypedDict, Unpack
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from swat_tf import methods, networks
 from swat_tf.attacks import PGD, Attack
-from swat_tf.core import seeds
 from swat_tf.core.threat import Bounds
 from swat_tf.data import Data
 from swat_tf.presets import optimizers
-from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam
+from swat_tf.presets.augmentation import Augmentation, crop_and_flip
+from swat_tf.presets.optimizers import FallingMuon, OptimizerSettings
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel
 
 # What a folder records, so that a later release can improve it.
 _DEFAULTS = ("epochs", "batch_size", "optimizer")
-_DEFAULT_OPTIMIZER = WarmCosineAdam(0.006)
+_DEFAULT_OPTIMIZER = FallingMuon()
 
 
 class ModelOptions(TypedDict, total=False):
@@ -63,7 +62,7 @@ class Preset:
         epsilon: The L-infinity training budget, in the units of the input.
         network, network_options: For `swat_tf.networks.build`.
         method, method_options: For `swat_tf.methods.get`.
-        augment: Whether images are shifted by up to 4 pixels and mirrored, before the attack.
+        augment: How images are changed before the attack. True is the papers' `crop_and_flip`.
         baseline_pgd: The attack of the `pgd` method when it stands in for this preset's own.
         test_pgd, test_epsilons: The attack and the grid of the paper's accuracy curve.
         stated: The fields that a paper or its authors' code gives. We chose the others.
@@ -79,8 +78,8 @@ class Preset:
     method_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     epochs: int = 10
     batch_size: int = 128
-    augment: bool = False
-    optimizer: WarmCosineAdam | SteppedSGD = _DEFAULT_OPTIMIZER
+    augment: bool | Augmentation = False
+    optimizer: OptimizerSettings = _DEFAULT_OPTIMIZER
     baseline_pgd: Steps = Steps(7, 1 / 4)
     test_pgd: Steps | None = None
     test_epsilons: tuple[float, ...] | None = None
@@ -99,10 +98,13 @@ class Preset:
         Another method starts from its own defaults, since one method's options mean nothing to the next.
         Another network keeps only `mean` and `std`.
         """
-        if learning_rate is not None:
-            optimizer = changes.get("optimizer") or self.optimizer
-            changes["optimizer"] = copy.replace(optimizer, learning_rate=learning_rate)
         changes = {name: value for name, value in changes.items() if value is not None}
+        given = self.given.union(changes)
+        if learning_rate is not None:
+            optimizer = changes.get("optimizer", self.optimizer)
+            changes["optimizer"] = copy.replace(optimizer, learning_rate=learning_rate)
+            # With only a rate given, the kind of optimizer is still left to us.
+            given |= {"learning_rate"} if optimizer is Preset.optimizer else set()
         method = changes.get("method", self.method)
         if method != self.method and not all(m in _PAPER_SWAT for m in (method, self.method)):
             changes.setdefault("method_options", {})
@@ -111,7 +113,7 @@ class Preset:
             changes.setdefault("network_options", scaling)
         changed = copy.replace(self, **changes)
         kept = {name for name in self.stated if np.array_equal(getattr(self, name), getattr(changed, name))}
-        return copy.replace(changed, stated=frozenset(kept), given=self.given.union(changes))
+        return copy.replace(changed, stated=frozenset(kept), given=given)
 
     def as_begun_in(self, workspace: Workspace) -> Preset:
         """With the defaults that the folder began with, in place of today's. A new folder records today's."""
@@ -119,9 +121,14 @@ class Preset:
         begun: Any = workspace.default(
             "recipe", today | {"optimizer": optimizers.to_dict(today["optimizer"])}
         )
-        begun = begun | {"optimizer": optimizers.from_dict(begun["optimizer"])}
-        left = [name for name in today.keys() - self.given if getattr(self, name) is today[name]]
-        return copy.replace(self, **{name: begun[name] for name in left})
+        left = {name for name in today if getattr(self, name) is today[name]}
+        stored = begun["optimizer"]
+        if "learning_rate" in self.given:
+            left, stored = left | {"optimizer"}, stored | {"learning_rate": self.optimizer.learning_rate}
+        begun = begun | {"optimizer": optimizers.from_dict(stored)}
+        options = {**self.method_options, **self.build_method().defaults_of(workspace)}
+        chosen = {name: begun[name] for name in left - self.given}
+        return copy.replace(self, method_options=options, given=self.given.union(today), **chosen)
 
     def build_classifier(self, data: Data) -> keras.Model:
         """A new network for `data`. For tables and sequences it standardises each feature itself."""
@@ -169,7 +176,7 @@ class Preset:
         if data.train is None:
             raise ValueError("The data has a test part only. Give a source with training examples.")
         if self.augment and data.bounds is None:
-            raise ValueError(f"The preset {self.name!r} crops and flips images, and this data holds none.")
+            raise ValueError(f"The preset {self.name!r} flips or shifts images, and this data holds none.")
         if classifier is None:
             if seed is not None:
                 keras.utils.set_random_seed(seed)
@@ -192,21 +199,9 @@ class Preset:
         workspace = None if directory is None else Workspace.at(directory)
         begun = self.as_begun_in(workspace) if workspace else self
         options = {"epochs": begun.epochs, "batch_size": begun.batch_size, **options}
-        return model.fit(
-            x, y, augment=crop_and_flip if self.augment else None, directory=workspace, **options
-        )
+        augment = crop_and_flip if self.augment is True else self.augment or None
+        return model.fit(x, y, augment=augment, directory=workspace, **options)
 
 
 # The same recipe with and without labels, which share the paper's lambda.
 _PAPER_SWAT = ("swat-paper", "swat-star-paper")
-
-
-def crop_and_flip(images: tf.Tensor, seed: tf.Tensor, padding: int = 4) -> tf.Tensor:
-    """Shift each image by up to `padding` pixels each way, filling with zeros, and mirror half of them."""
-    count, (height, width) = tf.shape(images)[0], images.shape[1:3]
-    top, left = tf.unstack(tf.random.stateless_uniform([2, count, 1], seed, 0, 2 * padding + 1, tf.int32))
-    mirrored = tf.random.stateless_uniform([count, 1], seeds.fold(seed, 1)) < 0.5
-    columns = tf.where(mirrored, tf.range(width)[::-1], tf.range(width))
-    padded = tf.pad(images, [[0, 0], [padding] * 2, [padding] * 2] + [[0, 0]] * (images.shape.rank - 3))
-    rows = tf.gather(padded, top + tf.range(height), axis=1, batch_dims=1)
-    return tf.ensure_shape(tf.gather(rows, left + columns, axis=2, batch_dims=1), images.shape)

@@ -105,6 +105,9 @@ _OURS = [
     ]
 ]
 
+# The longer runs with AdamW were tuned with a clean pass on the whole batch.
+_WHOLE_BATCH = {"weight": 2.0, "clean_weight": 0.25, "clean_share": 1.0}
+
 # It trains saved_models/fashion_mnist.
 _DEEP = Preset(
     name="fashion-mnist-deep",
@@ -112,7 +115,12 @@ _DEEP = Preset(
     epsilon=0.1,
     network="deep-cnn",
     network_options=_FASHION_MNIST,
-    method_options={"weight": 3.0, "attack": Steps(3, 0.55).build(), "weight_perturbation": 0.005},
+    method_options={
+        **_WHOLE_BATCH,
+        "weight": 3.0,
+        "attack": Steps(3, 0.55).build(),
+        "weight_perturbation": 0.005,
+    },
     epochs=50,
     optimizer=WarmCosineAdamW(2e-3),
 )
@@ -123,7 +131,7 @@ _WIDE = Preset(
     data="fashion-mnist",
     epsilon=0.11,
     network_options={"filters": (32, 64), "units": 256, **_FASHION_MNIST},
-    method_options={"weight_perturbation": 0.01},
+    method_options={**_WHOLE_BATCH, "weight_perturbation": 0.01},
     epochs=30,
     optimizer=WarmCosineAdamW(),
 )
@@ -131,6 +139,7 @@ _WIDE_FINISH = _WIDE.replace(
     name="fashion-mnist-wide-finish",
     epsilon=0.1,
     method_options={
+        **_WHOLE_BATCH,
         "weight": 4.0,
         "attack": Steps(5, 0.4).build(),
         "warmup": 0.0,

@@ -18,10 +18,18 @@ from swat_tf.storage.atomic import Location
 type Arrays = tuple[np.ndarray, ...]
 
 MANIFEST = "swat_tf_run.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ANSWERS, _UNFINISHED = "answers", "unfinished"
 # Format 1 kept its answers here, attacked inputs and all.
 _OLD_ANSWERS = "batches"
+# The defaults of `compile()` and of the methods, while manifests didn't record them.
+_UNRECORDED_BEFORE_3 = {
+    "optimizer": "adam",
+    "warmup": 0.2,
+    "swat_weight": 2.0,
+    "swat_clean_weight": 0.25,
+    "swat_clean_share": 1.0,
+}
 _OURS = (MANIFEST, _ANSWERS, _UNFINISHED, _OLD_ANSWERS, ".*lock", ".partial-*")
 
 
@@ -177,6 +185,8 @@ class Workspace(os.PathLike[str]):
             stored = documents.unstamp(kind, document, FORMAT_VERSION)
             if document["format_version"] == 1:
                 _upgrade(kind, stored)
+            if document["format_version"] <= 2:
+                stored["defaults"] |= _UNRECORDED_BEFORE_3
             self._kind, self.identity = kind, stored["identity"]
             self._defaults |= stored["defaults"]
             self._recorded = set(stored["defaults"])

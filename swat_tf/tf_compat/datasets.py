@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from swat_tf.tf_compat.rewriting import all_nodes
+
 # Words in the names of the dataset operations that can end although an input doesn't.
 _MAY_END = ("Take", "Zip", "Directed")
 _BATCHES = ("_BatchDataset", "_ParallelBatchDataset", "_PaddedBatchDataset")
@@ -44,7 +46,17 @@ def one_pass(dataset: Any) -> Fraction | None:
 
 def is_from_generator(dataset: Any) -> bool:
     """Whether a Python generator feeds a `tf.data.Dataset`. Reading it may then use it up."""
-    operations = (op for each in dataset._functions() for op in each.function.graph.get_operations())
-    return any(op.type == "GeneratorDataset" for op in operations) or any(
-        map(is_from_generator, dataset._inputs())
+    return "GeneratorDataset" in _operations(dataset)
+
+
+def draws_at_random(dataset: Any) -> bool:
+    """Whether a `tf.data.Dataset` maps its elements through anything random, as augmentation does."""
+    return isinstance(dataset, tf.data.Dataset) and any("Random" in name for name in _operations(dataset))
+
+
+def _operations(dataset: Any) -> set[str]:
+    """The types of operation in the functions that a dataset and its inputs call."""
+    graphs = [each.function.graph.as_graph_def() for each in dataset._functions()]
+    return {node.op for graph in graphs for node in all_nodes(graph)}.union(
+        *map(_operations, dataset._inputs())
     )

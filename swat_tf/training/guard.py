@@ -13,7 +13,7 @@ from swat_tf.methods.base import Updates
 from swat_tf.training.replicas import Replicas
 
 # In epsilons, for attacks of 1, 2, 3... steps.
-STEP_SIZES = (1.25, 0.75, 0.55, 0.45)
+STEP_SIZES = (1.25, 0.9, 0.55, 0.45)
 PROBE_EVERY = 50
 PROBE_STEPS = 10
 PROBE_STEP_SIZE = 0.25

@@ -10,6 +10,9 @@ import tensorflow as tf
 from swat_tf.training.network import Forward
 from swat_tf.training.replicas import Replicas
 
+# Fewer would give BatchNorm, and a distance between samples, too little to go on.
+SMALLEST_SAMPLE = 32
+
 
 class LocalBatch:
     """Never empty: see `Replicas.fill`. `y` is as given, `rows` is it as a matrix, `labels` as indices.
@@ -38,6 +41,17 @@ class LocalBatch:
         self.labels = tf.where(
             self._one_hot, tf.argmax(self.rows, 1, tf.int32), tf.cast(self.rows[:, 0], tf.int32)
         )
+
+    def leading(self, share: float) -> LocalBatch:
+        """The first part of the global batch. Its examples get the dropout masks that they have in all."""
+        if share == 1:
+            return self
+        wanted = tf.cast(tf.math.ceil(share * tf.cast(self.replicas.total, tf.float32)), tf.int32)
+        here = tf.clip_by_value(
+            tf.maximum(wanted, SMALLEST_SAMPLE) - self.replicas.offset, 0, self.replicas.size
+        )
+        columns = tuple(column[:here] for column in (self.x, self.y, self.weight) if column is not None)
+        return LocalBatch(columns, None, self._loss, self._compute_loss)
 
     @functools.cached_property
     def of_all_replicas(self) -> tuple[tf.Tensor, tf.Tensor | None]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import Metadata
 from swat_tf.storage.workspace import Workspace
 from swat_tf.tf_compat import keras_hooks
-from swat_tf.training import bursts, faults, feeding, replicas
+from swat_tf.training import bursts, faults, feeding, recipe, replicas
 from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.guard import CollapseGuard
 from swat_tf.training.local_batch import LocalBatch
@@ -45,8 +46,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
 
     ```python
     model = swat_tf.AdversarialModel(classifier, epsilon=0.1)
-    model.compile(optimizer="adam")
-    model.fit(x, y, epochs=10, validation_data=(x_val, y_val))
+    model.compile()
+    model.fit(x, y, epochs=2, validation_data=(x_val, y_val))
     ```
 
     Args:
@@ -110,9 +111,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
     @property
     def metadata(self) -> Metadata:
         settings = constructor_arguments(self.method, methods.Method)
-        plain = {
-            k: v if isinstance(v, int | float | str | None) else type(v).__name__ for k, v in settings.items()
-        }
+        plain = {name: _plain(value) for name, value in settings.items()}
         return Metadata(
             self.threat, self.class_names, {"method": type(self.method).__name__, "settings": plain}
         )
@@ -176,7 +175,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
 
             updates = passes.updates()
             if replay == replays - 1:
-                self._log_clean(examples, step.clean_pass(passes), loss)
+                self._log_clean(step.clean, step.clean_pass(passes))
+                self.logs.loss.update_state(loss, sample_weight=examples.replicas.total)
                 self.logs.parts.update_state(parts, examples.replicas.total)
                 number = self.progress.step.value
                 updates += step.probe(adversarial, number) if self.is_attacked else []
@@ -201,7 +201,10 @@ class AdversarialModel(keras_hooks.ShardedModel):
         if self.is_attacked:
             # Callbacks select on this by default, and the clean loss alone is lowest during the warm-up.
             loss = (loss + examples.loss(network(attacked, state, training=False))) / 2
-        self._log_clean(examples, clean, loss + examples.mean(clean.penalty))
+        self._log_clean(examples, clean)
+        self.logs.loss.update_state(
+            loss + examples.mean(clean.penalty), sample_weight=examples.replicas.total
+        )
         survived = is_correct(clean.logits, labels) & is_correct(logits, labels)
         # Surviving an attack that had no gradient to follow shows nothing.
         tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
@@ -210,10 +213,10 @@ class AdversarialModel(keras_hooks.ShardedModel):
         self.logs.without_gradient.count_in(real(survived & ~tested))
         return replicas.reducible(self.distribute_strategy, self._logs(validating=True))
 
-    def compile(self, optimizer: Any = "adam", loss: Any = None, *args: Any, **options: Any) -> None:
-        """As in Keras. The loss defaults to cross-entropy, and `accuracy` is always logged."""
+    def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **options: Any) -> None:
+        """As in Keras. The defaults are `ScheduledMuon` and cross-entropy. `accuracy` is always logged."""
         with self.distribute_strategy.scope():
-            optimizer = keras.optimizers.get(optimizer)
+            optimizer = recipe.default_optimizer() if optimizer is None else keras.optimizers.get(optimizer)
             # Keras looks only at the wrapper's own policy.
             half = any(layer.compute_dtype == "float16" for layer in all_layers(self.classifier))
             scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
@@ -274,10 +277,12 @@ class AdversarialModel(keras_hooks.ShardedModel):
         workspace = None if directory is None else Workspace.at(directory)
         with self.distribute_strategy.scope():
             if workspace:
-                self._use_optimizer_of(workspace)
+                self._use_defaults_of(workspace)
             if not self.optimizer.built:
                 self.optimizer.build(self.trainable_variables)
 
+        usual_size = recipe.default_batch_size(self.optimizer, train, workspace)
+        schedule = recipe.Schedule(recipe.variants(self.classifier, train, augment, steps_per_epoch))
         between_steps = BetweenSteps(self.progress, self.method.warmup, self.faults, self.guard)
         callbacks = tf.nest.flatten(callbacks or [])
         aim_callbacks(callbacks)
@@ -301,6 +306,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
                     "steps_per_epoch": steps_per_epoch,
                     "shuffle": shuffle,
                     "augment": bool(augment),
+                    "augmentation": vars(augment) if dataclasses.is_dataclass(augment) else None,
                     "class_weight": repr(class_weight),
                 }
                 given = {"data": (train, steps_per_epoch), "validation_data": (validation, validation_steps)}
@@ -319,10 +325,12 @@ class AdversarialModel(keras_hooks.ShardedModel):
                     train, class_weight, self.class_names, self.network.num_classes
                 )
                 class_weight = None
-                batch_size = batch_size or (-(-len(train.x) // steps_per_epoch) if steps_per_epoch else 32)
+                batch_size = batch_size or (
+                    -(-len(train.x) // steps_per_epoch) if steps_per_epoch else usual_size
+                )
                 train = feeding.batches(train, batch_size, between_steps.epoch_seed, shuffle, augment)
             if isinstance(validation, feeding.Arrays):
-                validation = feeding.batches(validation, validation_batch_size or batch_size or 32)
+                validation = feeding.batches(validation, validation_batch_size or batch_size or usual_size)
             if steps_per_epoch is None and bursts.possible(self, train):
                 # Whatever makes Keras trace its step again must do the same for bursts.
                 self.make_train_function()
@@ -333,7 +341,9 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 train,
                 epochs=epochs,
                 verbose=verbose,
-                callbacks=replicas.callbacks_for(self.distribute_strategy, [between_steps, *callbacks]),
+                callbacks=replicas.callbacks_for(
+                    self.distribute_strategy, [between_steps, schedule, *callbacks]
+                ),
                 validation_data=validation,
                 shuffle=shuffle and isinstance(train, keras.utils.PyDataset),
                 class_weight=class_weight,
@@ -351,9 +361,14 @@ class AdversarialModel(keras_hooks.ShardedModel):
             )
         return history
 
-    def _use_optimizer_of(self, workspace: Workspace) -> None:
-        """An optimizer from our defaults has `as_begun_in`, which gives the folder's if that differs."""
-        optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+    def _use_defaults_of(self, workspace: Workspace) -> None:
+        """What the user left to us becomes what the folder began with."""
+        for name, value in self.method.defaults_of(workspace).items():
+            setattr(self.method, name, value)
+            self.identity["method"] = fingerprint.of_config(methods.get(self.method))
+            self.train_function = None
+        # An optimizer from our defaults has `as_begun_in`, which gives the folder's if that differs.
+        optimizer = recipe.unwrapped(self.optimizer)
         if hasattr(optimizer, "as_begun_in") and (earlier := optimizer.as_begun_in(workspace)):
             compiled = keras.saving.deserialize_keras_object(self.get_compile_config())
             self.compile(**compiled | {"optimizer": earlier})
@@ -434,10 +449,9 @@ class AdversarialModel(keras_hooks.ShardedModel):
     def _local_batch(self, data: Any) -> LocalBatch:
         return LocalBatch(data, self.class_names, self.loss, self.compute_loss)
 
-    def _log_clean(self, examples: LocalBatch, clean: Forward, loss: tf.Tensor) -> None:
-        """Adds a batch to the loss, the accuracy and the user's metrics."""
+    def _log_clean(self, examples: LocalBatch, clean: Forward) -> None:
+        """Adds a batch to the accuracy and the user's metrics."""
         real = examples.replicas.real
-        self.logs.loss.update_state(loss, sample_weight=examples.replicas.total)
         self.logs.accuracy.count_in(real(is_correct(clean.logits, examples.labels)))
         weight = None if examples.weight is None else real(examples.weight)
         self.compute_metrics(examples.x, real(examples.y), real(clean.output), weight)
@@ -525,3 +539,9 @@ class AdversarialModel(keras_hooks.ShardedModel):
     def from_config(cls, config: dict[str, Any]) -> AdversarialModel:
         config = documents.unstamp(FORMAT, config)
         return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
+
+
+def _plain(setting: Any) -> Any:
+    if isinstance(setting, float):
+        return float(setting)
+    return setting if isinstance(setting, int | str | None) else type(setting).__name__

@@ -22,6 +22,7 @@ class Progress(keras.layers.Layer):
         self.seed = self._integer("seed", seeds.resolve(seed))
         self.step = self._integer("step", 0)
         self.warmup_steps = self._integer("warmup_steps", _UNPLANNED)
+        self.least_epochs = 0
         self.built = True
 
     def _integer(self, name: str, value: int) -> keras.Variable:
@@ -36,6 +37,11 @@ class Progress(keras.layers.Layer):
         return tf.cast(
             tf.minimum((self.step.value + 1) / tf.maximum(self.warmup_steps.value, 1), 1.0), tf.float32
         )
+
+    def plan_run(self, warmup: float, epochs: int, steps_per_epoch: int) -> None:
+        """For a run that several calls to `fit` share: its warm-up and its schedule span them all."""
+        self.least_epochs = epochs
+        self.plan_warmup(warmup, epochs, steps_per_epoch)
 
     def plan_warmup(self, fraction: float, epochs: int, steps_per_epoch: int | None) -> None:
         """Fixes the warm-up's length. Only the first plan counts: a later `fit` goes on at full strength."""

@@ -23,10 +23,17 @@ class Passes:
     """
 
     def __init__(
-        self, network: Network, method: Method, examples: LocalBatch, adversarial: tf.Tensor, state: State
+        self,
+        network: Network,
+        method: Method,
+        examples: LocalBatch,
+        clean: LocalBatch,
+        adversarial: tf.Tensor,
+        state: State,
     ) -> None:
         self._network, self._joint, self._examples, self._state = network, method.joint_pass, examples, state
-        self._inputs = {"clean": examples.x, "adversarial": adversarial}
+        self._batches = {"clean": clean, "adversarial": examples}
+        self._inputs = {"clean": clean.x, "adversarial": adversarial}
         self._changes: State = {}
         self.forwards: dict[str, Forward] = {}
         weights = [state[id(weight)][1] for weight in network.classifier.trainable_weights]
@@ -35,12 +42,13 @@ class Passes:
     def run(self, name: str) -> Pass:
         if name not in self.forwards and self._joint:
             both = self._forward(tf.concat(list(self._inputs.values()), 0))
-            count = tf.shape(self._examples.x)[0]
+            count = tf.shape(self._inputs["clean"])[0]
             self.forwards = {"clean": both.rows(slice(count)), "adversarial": both.rows(slice(count, None))}
         elif name not in self.forwards:
             self.forwards[name] = self._forward(self._inputs[name])
-        forward, gather = self.forwards[name], self._examples.replicas.gather
-        return Pass(self._examples.loss(forward), gather(forward.logits), list(map(gather, forward.features)))
+        forward, examples = self.forwards[name], self._batches[name]
+        gather = examples.replicas.gather
+        return Pass(examples.loss(forward), gather(forward.logits), list(map(gather, forward.features)))
 
     def _forward(self, x: tf.Tensor) -> Forward:
         statistics = {key: change for key, change in self._changes.items() if not change[0].trainable}
@@ -69,6 +77,7 @@ class Step:
 
     Attributes:
         shard: What `Method.perturb` is given.
+        clean: The examples of the clean pass.
     """
 
     def __init__(
@@ -83,6 +92,7 @@ class Step:
     ) -> None:
         self._network, self._method, self._guard = network, method, guard
         self._examples, self._seed, replicas = examples, seed, examples.replicas
+        self.clean = examples.leading(method.clean_share)
         local_seed = seeds.fold(seed, replicas.index)
         self._state = network.read_weights() | network.random_state(seeds.fold(local_seed, _LAYERS))
         logits = network.under_attack(self._state, network.attacks_in_training_mode)
@@ -104,7 +114,7 @@ class Step:
         return self._passes(adversarial, state)
 
     def _passes(self, adversarial: tf.Tensor, state: State) -> tuple[Batch, Passes]:
-        passes = Passes(self._network, self._method, self._examples, adversarial, state)
+        passes = Passes(self._network, self._method, self._examples, self.clean, adversarial, state)
         return Batch(*self._examples.of_all_replicas, self._seed, self.shard, adversarial, passes.run), passes
 
     def _moved_uphill(self, adversarial: tf.Tensor) -> State:
@@ -127,7 +137,7 @@ class Step:
 
     def clean_pass(self, passes: Passes) -> Forward:
         """For the logs: the loss's own, if it made one."""
-        return passes.forwards.get("clean") or self._network(self._examples.x, self._state, training=False)
+        return passes.forwards.get("clean") or self._network(self.clean.x, self._state, training=False)
 
     def probe(self, adversarial: tf.Tensor, number: tf.Tensor) -> Updates:
         """The collapse guard's next state."""

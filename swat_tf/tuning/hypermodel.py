@@ -129,7 +129,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
         )
         schedule = preset.build_optimizer(steps * preset.batch_size).get_config()["learning_rate"]
         model.optimizer.learning_rate = keras.optimizers.schedules.deserialize(schedule)
-        model.progress.plan_warmup(model.method.warmup, preset.epochs, steps)
+        model.progress.plan_run(model.method.warmup, preset.epochs, steps)
         with warnings.catch_warnings(action="ignore", category=CollapseWarning):  # The scorer asks the guard.
             if is_round:
                 warnings.filterwarnings("ignore", ".*before epsilon had warmed up")

@@ -136,6 +136,14 @@ def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
     assert job.data.train[0].min() == 255
 
 
+def test_photos_can_be_flipped_and_shifted_and_a_table_cannot(tmp_path, table):
+    photos = {"data": "fashion-mnist-sample", "epsilon": "0.1"}
+    assert prepare(**photos).preset.augment is False
+    assert prepare(**photos, shift=2).preset.augment == swat_tf.presets.Augmentation(flip=False, shift=2)
+    outcome = invoke("--data", table, "--epsilon", 0.1, "--flip", "--output", tmp_path / "out")
+    assert "--flip and --shift are for images" in str(outcome.exception) + outcome.output
+
+
 def test_help_does_not_import_tensorflow():
     check = "import sys, swat_tf_cli; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

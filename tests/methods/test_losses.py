@@ -53,7 +53,7 @@ def squared_distances(points, centers):
 
 
 FORMULAS = {
-    "swat": lambda: 0.25 * CE + CE_ADV + 2 * sliced(OWN.T),
+    "swat": lambda: CE_ADV + 0.5 * sliced(OWN.T),
     "swat-paper": lambda: CE + CE_ADV + 0.5 * sliced([slice(None)]),
     "swat-star-paper": lambda: CE + CE_ADV + 0.5 * sliced(OWN.T),
     "natural": lambda: CE,

@@ -147,12 +147,12 @@ def test_a_search_goes_on_with_the_defaults_that_it_began_with(tmp_path, monkeyp
     with pytest.raises(ValueError, match="differs in optimizer"):
         first_rate(old, learning_rate=0.006)
     assert first_rate(old, max_trials=2) == 0.003
-    assert first_rate(tmp_path / "new") == 0.006
+    assert first_rate(tmp_path / "new") == 0.01
 
     later = WarmCosineAdam(0.02)
     monkeypatch.setattr(Preset, "optimizer", later)
     monkeypatch.setitem(Preset.__init__.__kwdefaults__, "optimizer", later)
-    assert first_rate(tmp_path / "new") == 0.006
+    assert first_rate(tmp_path / "new") == 0.01
 
 
 def test_a_released_run_of_the_default_recipe_goes_on_at_its_own_rate(tmp_path):
