@@ -1,6 +1,6 @@
 """Measures how soon `compile()` and `fit` give a robust model, and prints Markdown tables.
 
-    python benchmarks/recipe.py [fashion] [colour] [others]
+    python benchmarks/recipe.py [fashion] [colour] [sizes] [tables] [resnet] [endings]
 
 Our times run from making the wrapper to the end of `fit`, so they include tracing. Every model is then
 attacked with `quick` on 2,000 test examples. `--rounds` is the number of seeds for `fashion`.
@@ -16,8 +16,9 @@ import keras
 import numpy as np
 import side_by_side
 import subjects
+import tensorflow as tf
 from peer import Peer
-from side_by_side import compare
+from side_by_side import compare, timed
 from sklearn.datasets import load_digits, make_classification
 
 from swat_tf.networks import mlp, small_cnn
@@ -189,25 +190,60 @@ def _resnet(input_shape, classes):
     return keras.Model(inputs, keras.layers.Dense(classes)(keras.layers.GlobalAveragePooling2D()(x)))
 
 
-def others(options):
-    grey, photos = subjects.fashion(options), subjects.colour(options)
+def _garments(options, rows, network=small_cnn):
+    data = subjects.fashion(options)
+    return Problem(network, tuple(part[rows] for part in data.train), data.test, 0.1)
 
-    def garments(rows, network=small_cnn):
-        return Problem(network, tuple(part[rows] for part in grey.train), grey.test, 0.1)
 
+def sizes(options):
+    third = _garments(options, slice(20_000))
+    _beside_adam("Batches of 32", third, 2, 32)
+    _beside_adam("Batches of 512", third, 2, 512)
+    _beside_adam("2,000 examples", _garments(options, slice(2000)), 10)
+    frozen = _with_frozen_convolutions(_garments(options, slice(20_000, None)))
+    _beside_adam("Frozen convolutions", third._replace(network=frozen), 2)
+
+
+def tables(options):
     made = make_classification(22_000, 30, n_informative=15, n_classes=4, class_sep=2.0, random_state=0)
-    frozen = _with_frozen_convolutions(garments(slice(20_000, None)))
-    _beside_adam("Batches of 32", garments(slice(20_000)), 2, 32)
-    _beside_adam("Batches of 512", garments(slice(20_000)), 2, 512)
-    _beside_adam("2,000 examples", garments(slice(2000)), 10)
-    _beside_adam("Frozen convolutions", garments(slice(20_000), frozen), 2)
     _beside_adam("MLP, 1,000 rows of digits", _table(*load_digits(return_X_y=True), 797), 20)
     _beside_adam("MLP, 20,000 made-up rows", _table(*made, 2000), 5)
-    _beside_adam("BatchNorm ResNet, colour", Problem(_resnet, photos.train, photos.test, 8 / 255), 2)
+
+
+def resnet(options):
+    data = subjects.colour(options)
+    _beside_adam("BatchNorm ResNet, colour", Problem(_resnet, data.train, data.test, 8 / 255), 2)
+
+
+def endings(options):
+    """The same two passes over the data, in ways that hide the length of the run."""
+    problem = _garments(options, slice(None))
+
+    def fitted(*calls):
+        def train(seed):
+            model = swat_tf.AdversarialModel(problem.untrained(seed), problem.epsilon, seed=seed)
+            model.compile()
+            return sum(timed(model.fit, verbose=0, **call)[0] for call in calls), model.classifier
+
+        return problem.contender(train)
+
+    arrays = dict(zip("xy", problem.train, strict=True))
+    stop = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, _: setattr(stop.model, "stop_training", epoch == 1)
+    )
+    stream = tf.data.Dataset.from_tensor_slices(problem.train).batch(128).filter(lambda *_: True)
+    contenders = {
+        "Two calls to `fit`": fitted(arrays, arrays),
+        "Stopped after 2 epochs of 100": fitted(arrays | {"epochs": 100, "callbacks": [stop]}),
+        "One epoch of a stream of unknown length": fitted({"x": stream.repeat(2)}),
+    }
+    compare("Fashion-MNIST, two passes", contenders, 1)
 
 
 if __name__ == "__main__":
-    options, jobs = side_by_side.chosen(side_by_side.parser(__doc__), [fashion, colour, others])
+    options, jobs = side_by_side.chosen(
+        side_by_side.parser(__doc__), [fashion, colour, sizes, tables, resnet, endings]
+    )
     print(side_by_side.HEADER, flush=True)
     for job in jobs:
         job(options)

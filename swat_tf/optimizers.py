@@ -15,6 +15,7 @@ __all__ = ["Muon", "ScheduledMuon"]
 
 # The rate rises over the first of these fractions of a run, and falls to zero from the second.
 RISES_UNTIL, FALLS_FROM = 0.03, 0.3
+LONGEST_RISE = 100
 # Where no length is known, the rate rises over this many steps, and stays at this share of its peak.
 UNPLANNED_RISE, UNPLANNED_PACE = 30, 0.5
 # At the peak rate, the average spans this many steps, and at most this share of those taken.
@@ -187,7 +188,7 @@ class ScheduledMuon(Muon):
         self.build(trainable_variables)
         variables = self.model_variables if trainable_variables is None else list(trainable_variables)
         position, length = (tf.cast(count.value, tf.float32) for count in (self.position, self.length))
-        rising = (position + 1) / (RISES_UNTIL * length + 1)
+        rising = (position + 1) / tf.minimum(RISES_UNTIL * length + 1, LONGEST_RISE)
         falling = (length - position) / tf.maximum((1 - FALLS_FROM) * length, 1)
         unplanned = UNPLANNED_PACE * tf.minimum((position + 1) / UNPLANNED_RISE, 1)
         pace = tf.where(position < length, tf.minimum(tf.minimum(rising, falling), 1), unplanned)

@@ -134,7 +134,7 @@ class Method(keras.layers.Layer):
     Args:
         attack: The attack that makes the training examples. `"guarded"` starts with one step and adds more
             when the model learns to defeat it. None is the method's own.
-        warmup: The fraction of the first `fit` over which epsilon rises from zero, up to five epochs.
+        warmup: The fraction of the first `fit` over which epsilon rises, up to five epochs or 500 steps.
         weight_perturbation: Takes each gradient with every kernel moved uphill by this fraction of its norm
             (adversarial weight perturbation, Wu et al. 2020, who use 0.005 to 0.01).
 

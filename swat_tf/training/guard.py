@@ -19,9 +19,9 @@ PROBE_STEPS = 10
 PROBE_STEP_SIZE = 0.25
 # The gap is a running mean over about this many examples, so that small batches don't make it noisier.
 GAP_EXAMPLES = 400
-# The gap at which an attack of 1, 2 or 3 steps gains another. A network that begins to defeat two steps
-# hides part of that from the probe too, so a small gap must be enough there.
-ADD_STEP_ABOVE = (0.03, 0.015, 0.04, math.inf)
+# The gap at which an attack of 1, 2 or 3 steps gains another. Two sound steps leave a gap of about two
+# points, and a short run has no time to wait for one step to fall far behind.
+ADD_STEP_ABOVE = (0.02, 0.03, 0.04, math.inf)
 WARN_ABOVE = 0.10
 
 

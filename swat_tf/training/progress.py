@@ -9,7 +9,8 @@ from swat_tf.core import seeds
 from swat_tf.training.faults import FaultRecord
 from swat_tf.training.guard import CollapseGuard
 
-LONGEST_WARMUP_EPOCHS = 5
+# A run that is planned long and stopped early must still have trained at the full epsilon.
+LONGEST_WARMUP_EPOCHS, LONGEST_WARMUP_STEPS = 5, 500
 WARMUP_STEPS_IF_LENGTH_UNKNOWN = 200
 CHECK_EVERY = 25
 _UNPLANNED = -1
@@ -50,7 +51,8 @@ class Progress(keras.layers.Layer):
         if steps_per_epoch is None:
             self.warmup_steps.assign(WARMUP_STEPS_IF_LENGTH_UNKNOWN if fraction else 0)
         else:
-            self.warmup_steps.assign(round(min(fraction * epochs, LONGEST_WARMUP_EPOCHS) * steps_per_epoch))
+            steps = round(min(fraction * epochs, LONGEST_WARMUP_EPOCHS) * steps_per_epoch)
+            self.warmup_steps.assign(min(steps, LONGEST_WARMUP_STEPS))
 
     def end_warmup(self) -> None:
         self.warmup_steps.assign(min(self.step.numpy(), self.warmup_steps.numpy()))
