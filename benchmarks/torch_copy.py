@@ -52,6 +52,16 @@ class TorchCopy(nn.Module):
                     del values[source]
         return x
 
+    def fold_batch_norms(self):
+        """For inference: each BatchNorm becomes part of the convolution before it."""
+        places = {name: place for place, (name, _) in enumerate(self.steps)}
+        for place, (_, inputs) in enumerate(self.steps):
+            if isinstance(norm := self.parts[place], nn.BatchNorm2d):
+                before = places[inputs[0]]
+                self.parts[before] = nn.utils.fuse_conv_bn_eval(self.parts[before], norm)
+                self.parts[place] = nn.Identity()
+        return self.to(memory_format=torch.channels_last) if self.channels_last else self
+
     def _module(self, layer, weights, source, by_name):
         match layer["kind"]:
             case "Conv2D":
@@ -72,6 +82,9 @@ class TorchCopy(nn.Module):
                 module = _Apply(lambda x: x.movedim(1, -1).flatten(1)) if self.channels_last else nn.Flatten()
             case "GlobalAveragePooling2D":
                 module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+            case "MaxPooling2D":
+                # After a ReLU, padding with zeros and PyTorch's padding give the same maximum.
+                module = nn.MaxPool2d(layer["pool_size"], layer["strides"], _margin(source))
             case "Add":
                 module = _Apply(torch.add)
             case "Activation":
@@ -89,12 +102,14 @@ class TorchCopy(nn.Module):
 
 def _convolution(layer, weights, source):
     size, _, inputs, outputs = weights["kernel"].shape
-    padding = source["padding"][0][0] if source["kind"] == "ZeroPadding2D" else 0
-    if layer["padding"] == "same":
-        padding = (size - 1) // 2
+    padding = (size - 1) // 2 if layer["padding"] == "same" else _margin(source)
     module = nn.Conv2d(inputs, outputs, size, layer["strides"][0], padding, bias="bias" in weights)
     module.load_state_dict({"weight": weights.pop("kernel").permute(3, 2, 0, 1), **weights})
     return module
+
+
+def _margin(source):
+    return source["padding"][0][0] if source["kind"] == "ZeroPadding2D" else 0
 
 
 class _Apply(nn.Module):

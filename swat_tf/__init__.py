@@ -1,10 +1,5 @@
 """Make a Keras classifier robust to adversarial examples, and measure how robust it is."""
 
-import os
-
-# TensorFlow reads this when it is imported. oneDNN's convolutions are much faster on a CPU.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
 from swat_tf import (
     attacks,
     classifiers,

@@ -151,6 +151,16 @@ def resnet20(
     return classifier(inputs, _resnet(x, _basic_block, depth=3), num_classes, "resnet20")
 
 
+def resnet18(
+    input_shape: Sequence[int], num_classes: int, *, mean: PerChannel = None, std: PerChannel = None
+) -> keras.Model:
+    """ResNet-18 (He et al., 2016) for photos, as in torchvision and timm: it first shrinks them four times."""
+    inputs, x = image_input(input_shape, mean, std)
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(_activate(_convolve(x, 64, 7, 2))))
+    x = _stages(x, _basic_block, (64, 128, 256, 512), depth=2)
+    return classifier(inputs, _pool(x), num_classes, "resnet18")
+
+
 def resnet110(
     input_shape: Sequence[int],
     num_classes: int,
@@ -258,6 +268,7 @@ _BUILDERS: dict[str, Callable[..., keras.Model]] = {
     "small-cnn": small_cnn,
     "deep-cnn": deep_cnn,
     "all-convolutional": all_convolutional,
+    "resnet-18": resnet18,
     "resnet-20": resnet20,
     "resnet-110": resnet110,
     "wide-resnet-28-10": wide_resnet_28_10,
@@ -281,6 +292,7 @@ __all__ = [
     "deep_cnn",
     "mlp",
     "preact_resnet18",
+    "resnet18",
     "resnet20",
     "resnet110",
     "small_cnn",

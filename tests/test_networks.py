@@ -14,6 +14,7 @@ COLOUR = (32, 32, 3)
         ("small-cnn", (28, 28, 1), {}, 166_406),
         ("deep-cnn", (28, 28, 1), {}, 10 * 16 + (257 + 289) * 32 + (513 + 577) * 64 + 3137 * 256 + 2570),
         ("all-convolutional", COLOUR, {}, 1_369_738 + 2 * (3 * 96 + 5 * 192)),  # All-CNN-C, and GroupNorm
+        ("resnet-18", COLOUR, {}, 11_689_512 - 513 * 990),  # torchvision has 1,000 classes.
         ("resnet-20", COLOUR, {}, 272_474),
         # Published without the two 1×1 shortcuts and their BatchNorm.
         ("resnet-110", COLOUR, {}, 1_727_962 + (16 + 2) * 32 + (32 + 2) * 64),

@@ -65,11 +65,13 @@ class LocalClassifier(Classifier):
             ) from error
         self._traced_outputs = traced
         nodes = rewriting.all_nodes(traced.graph.as_graph_def())
+        self.has_convolutions = any(node.op == "Conv2D" for node in nodes)
+        self.has_calls = rewriting.has_calls(traced)
         halves = graphs.half_precisions(nodes)
         self._float16 = tf.float16 in halves
         if halves:
             self.precision = 2e-2 if tf.bfloat16 in halves else 2e-3
-        flat = functools.cache(lambda: rewriting.flattened(traced) if rewriting.has_calls(traced) else None)
+        flat = functools.cache(lambda: rewriting.flattened(traced) if self.has_calls else None)
         self._flat_logits = None
         self._traced_logits = tf.function(self.plain_logits, autograph=False)
         self._has_exact_logits = self._shows_logits(traced)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.classifiers import Classifier
+from swat_tf.classifiers import Classifier, frozen
 from swat_tf.classifiers.graphs import traced
+from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.served.client import ServedClassifier
 
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
@@ -24,6 +25,8 @@ class Graphs:
         self.classifier = classifier
         self._example_shape = example_shape
         self._traced: dict[Hashable, Any] = {}
+        self._frozen: dict[bool, Any] = {}
+        self._answers_when_frozen: np.ndarray | None = None
 
     def run(self, key: Hashable, function: Callable[..., Any], batch: tuple[Any, ...], *shared: Any) -> Any:
         """Calls `function(*batch, *shared)` as a graph, and returns arrays. One key, one function."""
@@ -38,21 +41,33 @@ class Graphs:
             return tf.nest.map_structure(np.asarray, graph(*map(tf.constant, (*batch, *shared))))
 
     def forward(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
-        """The model's logits, inside a graph. For `ramps`, see `Classifier.logits`.
+        """The model's logits inside a graph, with short cuts. For `ramps`, see `Classifier.logits`."""
+        ramps = ramps and self.classifier.has_ramps
+        if ramps not in self._frozen and isinstance(self.classifier, LocalClassifier):
+            with tf.init_scope():
+                self._frozen[ramps] = frozen.logits(self.classifier, self._example_shape, ramps)
+                if self._frozen[ramps] and self._answers_when_frozen is None:
+                    self._answers_when_frozen = self.answers()
+        return self._padded(x, self._frozen.get(ramps) or (lambda x: self.classifier.logits(x, ramps)))
 
-        oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go. So a
-        local model's batch is padded to one of four sizes between each power of two and the next.
+    def _as_it_is(self, x: tf.Tensor) -> tf.Tensor:
+        return self._padded(x, lambda x: self.classifier.logits(x, ramps=False))
+
+    def _padded(self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        """Pads a local model's batch to one of four sizes between each power of two and the next.
+
+        oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go.
         """
         if isinstance(self.classifier, ServedClassifier):
             return self.classifier.logits(x)
         count = tf.shape(x)[0]
         stride = tf.reduce_max(tf.where(count > 4 * _STRIDES, _STRIDES, 4))
         padding = tf.gather(tf.stop_gradient(x), tf.zeros([-count % stride], tf.int32))
-        return self.classifier.logits(tf.concat([x, padding], axis=0), ramps)[:count]
+        return logits(tf.concat([x, padding], axis=0))[:count]
 
     def logits(self, x: np.ndarray) -> np.ndarray:
-        """Asks the model. What is not a number is an error, never an answer."""
-        logits = self.run("logits", self.forward, (x,))
+        """Asks the model itself, with no short cut. What is not a number is an error, never an answer."""
+        logits = self.run("logits", self._as_it_is, (x,))
         if not np.isfinite(logits).all():
             raise ValueError(f"{NOT_FINITE} Set `bounds` to leave out inputs that it can't take.")
         return logits
@@ -60,7 +75,12 @@ class Graphs:
     def answers(self) -> np.ndarray:
         """The logits on a few fixed inputs. They show a change that no list of weights does."""
         probes = np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32")
-        return self.run("logits", self.forward, (probes,))
+        return self.run("logits", self._as_it_is, (probes,))
+
+    def agrees_with(self, other: Graphs) -> bool:
+        """Whether these graphs, and the weights that were frozen in them, give the other's answers."""
+        own, expected = (self.answers(), self._answers_when_frozen), other.answers()
+        return all(answers is None or np.array_equal(answers, expected) for answers in own)
 
 
 _latest: list[tuple[Any, Graphs]] = []
@@ -75,7 +95,7 @@ def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else id(model)
     identity = (name, repr(options), example_shape, classifier.version, classifier.fingerprint())
     for known, graphs in _latest:
-        if known == identity and np.array_equal(graphs.answers(), fresh.answers()):
+        if known == identity and graphs.agrees_with(fresh):
             return graphs
     _latest[:] = [(identity, fresh)]
     return fresh

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from swat_tf.core import seeds
 from swat_tf.core.ball import Ball
-from swat_tf.core.input_gradient import input_gradient
 from swat_tf.core.objectives import Objective, error_log_odds
 
 
@@ -66,12 +65,11 @@ class Task:
         return logits / count, gradient / count
 
     def _one_gradient(self, x: tf.Tensor, objective: Objective) -> tuple[tf.Tensor, tf.Tensor]:
-        x = tf.identity(x)  # So that only the model uses it.
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
             logits = self.logits(x)
             value = objective(logits, self.labels)
-        gradient = input_gradient(tape, value, x)
+        gradient = tape.gradient(value, x, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         gradient = tf.ensure_shape(tf.convert_to_tensor(gradient), x.shape)
         if self.training:
             return logits, gradient

@@ -20,6 +20,7 @@ _ATTACK_CODE = (
     "experiments/measuring",
     "results/trust",
     "session",
+    "shortcuts/*",
     "tf_compat/*",
     "tuning/hypermodel",
 )

@@ -13,6 +13,14 @@ def attached_logits(output: tf.Tensor) -> tf.Tensor | None:
     return getattr(output, "_keras_logits", None)
 
 
+def logits_for_losses(output: tf.Tensor) -> list[tf.Tensor]:
+    """What Keras's losses may read in place of `output`."""
+    if (logits := attached_logits(output)) is not None:
+        return [logits]
+    shows = tf.is_symbolic_tensor(output) and output.op.type in ("Softmax", "Sigmoid")
+    return list(output.op.inputs) if shows else []
+
+
 def rows_with_logits(output: tf.Tensor, rows: slice) -> tf.Tensor:
     part = output[rows]
     if (logits := attached_logits(output)) is not None:

@@ -48,13 +48,14 @@ def plain_copy(flat: Any) -> Any:
 
 def imported(graph: Any, original: Any, dtype: tf.DType) -> Any:
     """An edited `GraphDef` of `original`, as a function."""
+    spec = tf.TensorSpec(original.inputs[0].shape, dtype)
+    return tf.compat.v1.wrap_function(lambda x: _import(graph, original, x), [spec])
+
+
+def _import(graph: Any, original: Any, x: tf.Tensor) -> tf.Tensor:
     names, output = [tensor.name for tensor in original.inputs], original.outputs[0].name
-
-    def call(x: tf.Tensor) -> tf.Tensor:
-        inputs = [x, *map(tf.compat.v1.get_default_graph().capture, original.captured_inputs)]
-        return tf.graph_util.import_graph_def(graph, dict(zip(names, inputs, strict=True)), [output])[0]
-
-    return tf.compat.v1.wrap_function(call, [tf.TensorSpec(original.inputs[0].shape, dtype)])
+    inputs = [x, *map(tf.compat.v1.get_default_graph().capture, original.captured_inputs)]
+    return tf.graph_util.import_graph_def(graph, dict(zip(names, inputs, strict=True)), [output])[0]
 
 
 def _plain(graph: Any) -> Any:
@@ -89,3 +90,15 @@ def repeated(op: tf.Operation, inputs: list[tf.Tensor], dtype: tf.DType | None =
         new.set_shape(old.shape)
         copy_handle_data(old, new)  # What a loop knows of its variables and lists, and needs for a gradient.
     return outputs
+
+
+def called_inline(function: Any, x: tf.Tensor) -> tf.Tensor:
+    """The result of a concrete function of one tensor, with all its operations in the present graph."""
+    return _import(convert_to_constants._run_inline_graph_optimization(function, **_INLINING), function, x)
+
+
+def rewire(old: tf.Tensor, new: tf.Tensor) -> None:
+    """Whatever reads `old` in a graph that is being built reads `new` from now on."""
+    for op in old.consumers():
+        for place in [place for place, tensor in enumerate(op.inputs) if tensor is old]:
+            op._update_input(place, new)

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from swat_tf import shortcuts
 from swat_tf.classifiers import graphs, straight_through
 from swat_tf.classifiers.base import fit_shape
 from swat_tf.classifiers.live import all_layers, declared_input_shape, on_float_array
@@ -18,7 +19,7 @@ from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
 from swat_tf.core.ball import Ball
 from swat_tf.core.threat import Threat
 from swat_tf.methods import Method
-from swat_tf.tf_compat.keras_hooks import is_random_state, rows_with_logits
+from swat_tf.tf_compat.keras_hooks import is_random_state, logits_for_losses, rows_with_logits
 from swat_tf.training import batch_norm
 
 # Some augmentation layers pick another operation on each draw.
@@ -172,7 +173,9 @@ class Network:
             return self(x, state, training).logits
 
         def ramped(x: tf.Tensor) -> tf.Tensor:
-            return self._logits(straight_through.with_ramps(x, self(x, state, training).output))
+            with shortcuts.Region([x]) as region:
+                logits = self._logits(straight_through.with_ramps(x, self._plain(x, state, training).output))
+            return region.rewritten(logits)
 
         return (lambda x: graphs.traced(ramped, tf.TensorSpec(x.shape))(x)) if self._has_steps else own
 
@@ -180,6 +183,13 @@ class Network:
         return tf.ensure_shape(to_logits(output, bool(self._probabilities)), [None, self.num_classes])
 
     def __call__(self, x: tf.Tensor, state: State, training: bool) -> Forward:
+        with shortcuts.Region([x, *(value for _, value in state.values())]) as region:
+            plain = self._plain(x, state, training)
+        results = [plain.output, plain.logits, plain.features, plain.penalty]
+        results, _ = region.rewritten([results, logits_for_losses(plain.output)])
+        return Forward(*results, plain.changes)
+
+    def _plain(self, x: tf.Tensor, state: State, training: bool) -> Forward:
         if x.shape.rank - 1 != len(self.model_shape):
             x = x[..., None] if x.shape.rank - 1 < len(self.model_shape) else x[..., 0]
         with _RecordingScope(state) as scope, batch_norm.fused(self._batch_norms):
