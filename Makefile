@@ -49,6 +49,7 @@ peers: .venv-peers/installed
 bench: install $(if $(BENCH_PEERS),,peers)
 	@$(BIN)/python benchmarks/training.py && echo
 	@$(BIN)/python benchmarks/evaluation.py && echo
+	@$(BIN)/python benchmarks/real_networks.py && echo
 	@$(BIN)/python benchmarks/features.py
 
 test: install

@@ -8,10 +8,9 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-import side_by_side  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import keras
 import numpy as np
+import side_by_side
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
@@ -36,8 +35,9 @@ class Peer(contextlib.AbstractContextManager):
             sysconfig.get_path("purelib"),
         ]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        # It inherits TF_ENABLE_ONEDNN_OPTS, so a peer on TensorFlow has the same convolutions as we do.
-        self.process = subprocess.Popen(command, env=os.environ | {"TQDM_DISABLE": "1"}, **pipes)
+        # A peer on TensorFlow gets oneDNN's convolutions, as our own graphs do.
+        environment = {"TF_ENABLE_ONEDNN_OPTS": "1", **os.environ, "TQDM_DISABLE": "1"}
+        self.process = subprocess.Popen(command, env=environment, **pipes)
 
     def call(self, function, *, model=None, channels_last=False, **arguments):
         """Calls `module.function` of this folder, which takes and returns NumPy arrays and JSON values.

@@ -103,7 +103,7 @@ def attack(options, count=16, steps=10):
 
 
 def switch(options):
-    """What TensorFlow's own switch for oneDNN does to stock Keras. It is read once, so each gets a process."""
+    """What TensorFlow's switch for oneDNN does to stock Keras. It is read once, so each gets a process."""
     found = {}
     for name, value in (("off", "0"), ("on", "1")):
         context = multiprocessing.get_context("spawn")

@@ -6,8 +6,6 @@ import statistics
 import time
 from pathlib import Path
 
-import swat_tf  # noqa: F401  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import numpy as np
 
 FOLDER = Path(__file__).parent

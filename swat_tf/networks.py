@@ -154,7 +154,7 @@ def resnet20(
 def resnet18(
     input_shape: Sequence[int], num_classes: int, *, mean: PerChannel = None, std: PerChannel = None
 ) -> keras.Model:
-    """ResNet-18 (He et al., 2016) for photos, as in torchvision and timm: it first shrinks them four times."""
+    """ResNet-18 (He et al., 2016) for photos, as in torchvision and timm, whose stem has a stride of 4."""
     inputs, x = image_input(input_shape, mean, std)
     x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(_activate(_convolve(x, 64, 7, 2))))
     x = _stages(x, _basic_block, (64, 128, 256, 512), depth=2)

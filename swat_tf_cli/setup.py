@@ -73,9 +73,7 @@ def prepare(request: Request, **further: Any) -> Setup:
 
 def strategy() -> tf.distribute.Strategy:
     """Every visible GPU, and every worker in `TF_CONFIG`. Call it before TensorFlow does any work."""
-    import swat_tf  # noqa: F401 (it sets what TensorFlow reads on import)
-
-    import tensorflow as tf  # isort: skip
+    import tensorflow as tf
 
     if "TF_CONFIG" in os.environ:
         return tf.distribute.MultiWorkerMirroredStrategy()

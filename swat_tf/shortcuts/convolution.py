@@ -20,20 +20,18 @@ type Backward = Callable[[tf.Tensor, bool], list[tf.Tensor]]
 
 
 def is_plain(op: tf.Operation) -> bool:
-    """Whether it has no groups and no dilation."""
+    """Whether it has no groups."""
     x, kernel = op.inputs
-    return (
-        kernel.shape.is_fully_defined()
-        and x.shape[3] == kernel.shape[2]
-        and op.get_attr("dilations") == [1, 1, 1, 1]
-    )
+    return kernel.shape.is_fully_defined() and x.shape[3] == kernel.shape[2]
 
 
 def convolve(op: tf.Operation, kernel: tf.Tensor, bias: tf.Tensor | None, relu: bool) -> tf.Tensor:
     """Stands in for `op`, with other weights."""
     learns = any(map(tf.is_symbolic_tensor, (kernel, bias)))
     x, margins = _unpadded(op)
-    if op.get_attr("strides") == [1, 1, 1, 1] and winograd.suits(x, kernel, margins):
+    if op.get_attr("strides") == op.get_attr("dilations") == [1, 1, 1, 1] and winograd.suits(
+        x, kernel, margins
+    ):
         y, backward = winograd.convolve(x, kernel)
         y = _finished(y, bias, relu)
     else:
@@ -57,22 +55,26 @@ def _finished(y: tf.Tensor, bias: tf.Tensor | None, relu: bool) -> tf.Tensor:
 
 def _unpadded(op: tf.Operation) -> tuple[tf.Tensor, np.ndarray | None]:
     """The input before any padding with zeros, and all its margins. None if they vary with its size."""
-    x, kernel = op.inputs
+    x = op.inputs[0]
     if not x.shape[1:].is_fully_defined() and op.get_attr("padding") != b"EXPLICIT":
         return x, None
     margins = np.reshape(op.get_attr("explicit_paddings") or [0] * 8, (4, 2))
     if op.get_attr("padding") == b"SAME":
-        margins = _same_margins(x, kernel, op.get_attr("strides"))
+        margins = _same_margins(op, x)
     added = tf.get_static_value(x.op.inputs[1]) if x.op.type == "Pad" else None
     # Wider margins than the window would make outputs that see no input, which kernels refuse.
-    if added is not None and not added[::3].any() and ((margins + added)[1:3].T < kernel.shape[:2]).all():
+    if added is not None and not added[::3].any() and (_window(op) > (margins + added)[1:3].T).all():
         return x.op.inputs[0], margins + added
     return x, margins
 
 
-def _same_margins(x: tf.Tensor, kernel: tf.Tensor, strides: list[int]) -> np.ndarray:
-    sizes = np.array(x.shape[1:3])
-    total = np.maximum((sizes - 1) // strides[1:3] * strides[1:3] + np.array(kernel.shape[:2]) - sizes, 0)
+def _window(op: tf.Operation) -> np.ndarray:
+    return (np.array(op.inputs[1].shape[:2]) - 1) * op.get_attr("dilations")[1:3] + 1
+
+
+def _same_margins(op: tf.Operation, x: tf.Tensor) -> np.ndarray:
+    sizes, strides = np.array(x.shape[1:3]), op.get_attr("strides")[1:3]
+    total = np.maximum((sizes - 1) // strides * strides + _window(op) - sizes, 0)
     return np.array([[0, 0], *zip(total // 2, total - total // 2, strict=True), [0, 0]])
 
 
@@ -84,14 +86,16 @@ def _direct(
     bias: tf.Tensor | None,
     relu: bool,
 ) -> tuple[tf.Tensor, Backward]:
-    strides, few = op.get_attr("strides"), kernel.shape[2] <= _FEW_CHANNELS
-    named = settings = {"strides": strides, "padding": op.get_attr("padding")}
+    steps = {name: op.get_attr(name) for name in ("strides", "dilations")}
+    # TensorFlow's own backward kernel is faster for few channels, but knows no dilation.
+    few = kernel.shape[2] <= _FEW_CHANNELS and max(steps["dilations"]) == 1
+    named = settings = {**steps, "padding": op.get_attr("padding")}
     # oneDNN's backward kernels know only SAME and VALID, so other margins are added and cut off by hand.
     by_hand = np.zeros((4, 2), "int32")
     if margins is not None:
-        settings = {"strides": strides, "padding": "EXPLICIT", "explicit_paddings": margins.ravel().tolist()}
-        is_same = x.shape[1:].is_fully_defined() and (margins == _same_margins(x, kernel, strides)).all()
-        named = {"strides": strides, "padding": "SAME" if is_same else "VALID"}
+        settings = {**steps, "padding": "EXPLICIT", "explicit_paddings": margins.ravel().tolist()}
+        is_same = x.shape[1:].is_fully_defined() and (margins == _same_margins(op, x)).all()
+        named = {**steps, "padding": "SAME" if is_same else "VALID"}
         by_hand = by_hand if is_same else margins.astype("int32")
     if few and min(kernel.shape[:2]) >= _LARGE_WINDOW:
         y = _finished(tf.raw_ops.Conv2D(input=x, filter=kernel, **settings), bias, relu)

@@ -22,7 +22,7 @@ _POINTS = (0, 1, -1, 2, -0.5)
 
 
 class _Plan(NamedTuple):
-    """Three matrices, and for each place in a tile and each tile, the pixel that it reads and writes, or -1."""
+    """Three matrices, and the pixel that each place of each tile reads and writes. Outside the map is -1."""
 
     of_input: np.ndarray
     of_kernel: np.ndarray

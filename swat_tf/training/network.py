@@ -186,8 +186,8 @@ class Network:
         with shortcuts.Region([x, *(value for _, value in state.values())]) as region:
             plain = self._plain(x, state, training)
         results = [plain.output, plain.logits, plain.features, plain.penalty]
-        results, _ = region.rewritten([results, logits_for_losses(plain.output)])
-        return Forward(*results, plain.changes)
+        output, logits, features, penalty, _ = region.rewritten([*results, logits_for_losses(plain.output)])
+        return Forward(output, logits, features, penalty, plain.changes)
 
     def _plain(self, x: tf.Tensor, state: State, training: bool) -> Forward:
         if x.shape.rank - 1 != len(self.model_shape):

@@ -82,8 +82,8 @@ def test_winograd_on_maps_of_any_size(size):
     assert "_MklBatchMatMulV2" in checked(layer, normal(3, *size, 8), normal(3, 3, 8, 7), counts=(3, 1, 0))
 
 
-def convolved(x, kernel, **options):
-    return tf.nn.conv2d(x, kernel, 1, "SAME", **options)
+def convolved(x, kernel):
+    return tf.nn.conv2d(x, kernel, 1, "SAME")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,6 @@ def convolved(x, kernel, **options):
         lambda x, k: convolved(x, k) * tf.reshape(tf.range(5.0), [5, 1]),
         lambda x, k: convolved(x, k) + tf.reduce_mean(convolved(x, 2 * k), [0, 1, 2]),
         lambda x, k: tf.nn.relu(convolved(x, k)) * -2,
-        lambda x, k: convolved(x, k, dilations=2),
         lambda x, k: convolved(tf.pad(x[..., 1:], [[0, 0], [0, 0], [1, 1], [1, 0]]), k),
         lambda x, k: convolved(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=1), k),
         lambda x, k: tf.nn.max_pool2d(tf.round(convolved(x, k)) + x / 1e9, 3, 2, "SAME"),
@@ -103,6 +102,16 @@ def convolved(x, kernel, **options):
 )
 def test_what_surrounds_a_convolution_keeps_its_meaning(function):
     checked(lambda x, k: [function(x, k), k], normal(3, 5, 5, 5), normal(3, 3, 5, 5))
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_dilation(channels):
+    def dilated(x, kernel):
+        if tf.executing_eagerly():  # TensorFlow's own kernel has no gradient for it.
+            return tf.nn.atrous_conv2d(x, kernel, 2, "SAME")
+        return tf.nn.conv2d(x, kernel, 1, "SAME", dilations=2)
+
+    checked(dilated, normal(3, 5, 6, channels), normal(3, 3, channels, 8))
 
 
 def test_images_of_unknown_size():

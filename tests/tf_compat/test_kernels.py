@@ -66,6 +66,6 @@ def test_keras_losses_read_the_logits_that_we_expect(softmax):
         output = softmax(logits)
         (found,) = keras_hooks.logits_for_losses(output)
         assert found is logits
-        return keras.losses.sparse_categorical_crossentropy([0], output)
+        return keras.losses.sparse_categorical_crossentropy(tf.constant([0]), output)
 
     assert loss(tf.constant([[0.0, 200.0]])) == 200
