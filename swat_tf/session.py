@@ -332,7 +332,7 @@ class Columns:
 
 def default_batch_size(example_shape: tuple[int, ...]) -> int:
     """Large enough to hide the cost of calling each operation, and small enough for a CPU's cache."""
-    return int(np.clip(2**18 // math.prod(example_shape), 16, 1024))
+    return int(np.clip(2**18 // math.prod(example_shape), 8, 1024))
 
 
 def _open_source(model: Any, shape: tuple[int, ...], target: classifiers.Classifier) -> Graphs:

@@ -1,5 +1,6 @@
 """A live or exported model as one graph with short cuts, for as long as its weights stay as they are."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -28,13 +29,21 @@ def logits(classifier: LocalClassifier, example_shape: tuple[int, ...], ramps: b
 
         return graphs.traced(rewritten, spec)
 
-    if not (classifier.has_calls or ramps):
-        return traced(own)
-    nested = graphs.traced(own, spec)
-    # A custom gradient reads the graph that it came in, so it can't be inlined.
-    if any(node.op == "IdentityN" for node in rewriting.all_nodes(nested.graph.as_graph_def())):
-        return nested
-    try:
-        return traced(lambda x: rewriting.called_inline(nested, x))
-    except ValueError, tf.errors.OpError:
-        return nested
+    if classifier.has_calls or ramps:
+        nested = graphs.traced(own, spec)
+        with contextlib.suppress(ValueError, tf.errors.OpError):
+            flat = traced(lambda x: rewriting.called_inline(nested, x))
+            if not (_has_custom_gradient(nested) or _calls_functions(flat)):
+                return flat
+    return traced(own)
+
+
+def _has_custom_gradient(nested: Any) -> bool:
+    """A custom gradient reads the graph that it came in, so it can't be inlined."""
+    return any(node.op == "IdentityN" for node in rewriting.all_nodes(nested.graph.as_graph_def()))
+
+
+def _calls_functions(flat: Any) -> bool:
+    """Loops, branches and what XLA compiles stay calls, and a copied call may have no gradient."""
+    attributes = (each for op in flat.graph.get_operations() for each in op.op_def.attr)
+    return any("func" in each.type for each in attributes)

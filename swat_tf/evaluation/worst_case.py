@@ -53,7 +53,7 @@ def evaluate(
         transfer_from: Another model with the same classes. Attacks on it are tried on `model` too.
         gradient_samples: How many passes each gradient averages. Defaults to 20 for a random model.
         keep_examples: Keep the adversarial examples and logits. With False, memory stays level.
-        batch_size: By default 16 to 1,024, by the size of an input.
+        batch_size: By default 8 to 1,024, by the size of an input.
         max_examples: Attack a seeded, stratified sample of this size.
         seed: None draws one, and the result records it.
         class_names: In the order of the outputs. Defaults to what the model records.

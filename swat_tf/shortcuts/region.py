@@ -22,6 +22,7 @@ class Region(contextlib.AbstractContextManager["Region"]):
         freeze: Takes the convolutions' weights as they are now, and prepares them once.
     """
 
+    @tf.autograph.experimental.do_not_convert
     def __init__(self, inputs: Sequence[tf.Tensor], *, freeze: bool = False) -> None:
         self._inputs, self._freeze = inputs, freeze
         self._applies = onednn.is_usable() and not gradients.may_need_second_order(inputs)
@@ -35,6 +36,7 @@ class Region(contextlib.AbstractContextManager["Region"]):
         if self._applies:
             self._operations = tf.compat.v1.get_default_graph().get_operations()[self._start :]
 
+    @tf.autograph.experimental.do_not_convert
     def rewritten(self, results: Any) -> Any:
         """Takes the short cuts, and returns the tensors to use in place of `results`."""
         if not any(op.type == "Conv2D" for op in self._operations):

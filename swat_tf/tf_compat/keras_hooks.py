@@ -13,6 +13,7 @@ def attached_logits(output: tf.Tensor) -> tf.Tensor | None:
     return getattr(output, "_keras_logits", None)
 
 
+@tf.autograph.experimental.do_not_convert
 def logits_for_losses(output: tf.Tensor) -> list[tf.Tensor]:
     """What Keras's losses may read in place of `output`."""
     if (logits := attached_logits(output)) is not None:

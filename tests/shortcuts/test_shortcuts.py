@@ -14,6 +14,7 @@ import swat_tf
 from swat_tf import shortcuts
 from swat_tf.classifiers.traces import Graphs, graphs_for
 from swat_tf.shortcuts import winograd
+from tests.support import with_slope
 
 pytestmark = pytest.mark.skipif(not shortcuts.apply_here(), reason="They apply only on an x86 CPU.")
 rng = np.random.default_rng(0)
@@ -199,6 +200,25 @@ def test_live_and_exported_models_get_the_same_short_cuts(exported, tmp_path):
     ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
     assert_close(ours, logits_and_gradient(lambda x: model(x)._keras_logits)(tf.constant(IMAGES)))
     assert {"_MklBatchMatMulV2", "_MklNativeMaxPool"} <= kinds(graphs._frozen[False])
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        lambda: [layers.Conv2D(4, 3, groups=2)],
+        lambda: [layers.Lambda(with_slope(tf.sin), output_shape=lambda shape: shape)],
+        lambda: [layers.Reshape((-1, 24)), layers.SimpleRNN(3)],
+    ],
+    ids=["xla", "custom gradient", "loop"],
+)
+def test_what_cannot_be_inlined_keeps_its_gradient(middle):
+    model = keras.Sequential(
+        [keras.Input((13, 10, 3)), layers.Conv2D(4, 3, 3), *middle(), layers.Flatten(), layers.Dense(3)]
+    )
+    inner = tf.function(model, autograph=False)
+    graphs = Graphs(opened(lambda x: inner(x)), IMAGES.shape[1:])
+    ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
+    assert_close(ours, logits_and_gradient(model)(tf.constant(IMAGES)))
 
 
 def test_a_variable_that_no_list_of_weights_shows_is_frozen_again_when_it_changes():
