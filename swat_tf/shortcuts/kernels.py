@@ -34,4 +34,16 @@ def _batch_norm(op: tf.Operation) -> list[tf.Tensor]:
     return [with_gradient(y, [x, scale, offset], backward), *map(tf.stop_gradient, (mean, variance))]
 
 
-STAND_INS = {"MaxPool": _max_pool, "FusedBatchNormV3": _batch_norm}
+def _product(op: tf.Operation) -> list[tf.Tensor]:
+    if op.get_attr("transpose_a") or op.get_attr("transpose_b"):
+        return []
+    x, kernel = op.inputs
+
+    def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+        of_input = onednn.run("MatMul", [upstream, kernel], transpose_b=True)
+        return of_input + onednn.run("MatMul", [x, upstream], transpose_a=True)
+
+    return [with_gradient(onednn.run("MatMul", [x, kernel])[0], [x, kernel], backward)]
+
+
+STAND_INS = {"MatMul": _product, "MaxPool": _max_pool, "FusedBatchNormV3": _batch_norm}

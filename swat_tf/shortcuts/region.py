@@ -59,7 +59,9 @@ class Region(contextlib.AbstractContextManager["Region"]):
         return tf.nest.pack_sequence_as(results, tensors)
 
     def _replacements(self, op: tf.Operation) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        if op.type not in ("Conv2D", "MaxPool", "FusedBatchNormV3") or not _takes_plain_images(op):
+        if op.type not in ("Conv2D", *kernels.STAND_INS) or op.inputs[0].dtype != tf.float32:
+            return []
+        if op.type != "MatMul" and (op.inputs[0].shape.rank != 4 or op.get_attr("data_format") != b"NHWC"):
             return []
         if op.type == "Conv2D":
             return [self._convolution(op)] if convolution.is_plain(op) else []
@@ -95,11 +97,6 @@ class Region(contextlib.AbstractContextManager["Region"]):
     def _weight(self, tensor: tf.Tensor) -> tf.Tensor:
         value = value_of(tensor) if self._freeze else None
         return tensor if value is None else value
-
-
-def _takes_plain_images(op: tf.Operation) -> bool:
-    x = op.inputs[0]
-    return x.dtype == tf.float32 and x.shape.rank == 4 and op.get_attr("data_format") == b"NHWC"
 
 
 def _is_per_channel(user: tf.Operation, others: list[tf.Tensor], channels: int) -> bool:

@@ -17,6 +17,7 @@ OPERATIONS = {
     "Conv2DBackpropFilter": "_MklNativeConv2DBackpropFilter",
     "FusedBatchNormV3": "_MklNativeFusedBatchNormV3",
     "FusedBatchNormGradV3": "_MklNativeFusedBatchNormGradV3",
+    "MatMul": "_MklMatMul",
     "MaxPool": "_MklNativeMaxPool",
     "MaxPoolGrad": "_MklNativeMaxPoolGrad",
 }
