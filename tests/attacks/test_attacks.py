@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from swat_tf import classifiers, networks
+from swat_tf import classifiers, networks, shortcuts
 from swat_tf.attacks import (
     APGD,
     EAD,
@@ -25,6 +25,7 @@ from swat_tf.attacks.fab import move_onto_plane
 from swat_tf.classifiers.traces import Graphs
 from swat_tf.core.ball import Ball
 from swat_tf.core.threat import Threat
+from swat_tf.tf_compat import rewriting
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 ATTACKS = [
@@ -119,7 +120,7 @@ def test_generate_takes_a_dataset():
     np.testing.assert_allclose(PGD(5).generate(model, dataset, epsilon=0.05, batch_size=9), from_arrays)
 
 
-def test_padding_the_batch_keeps_the_first_convolutions_short_cut():
+def test_padding_the_batch_keeps_the_short_cuts():
     model = networks.small_cnn((8, 8, 1), 3, filters=[2], units=4)
     classifier = classifiers.load(model)
     classifier.prepare((8, 8, 1))
@@ -130,7 +131,8 @@ def test_padding_the_batch_keeps_the_first_convolutions_short_cut():
 
     forward = Graphs(classifier, (8, 8, 1)).forward
     graph = tf.function(lambda x: gradient(forward, x), autograph=False).get_concrete_function(x)
-    assert sum(op.type == "Conv2D" for op in graph.graph.get_operations()) == 2  # Forward and backward.
+    kinds = {node.op for node in rewriting.all_nodes(graph.graph.as_graph_def())}
+    assert ("_MklNativeFusedConv2D" in kinds) == shortcuts.apply_here()
     np.testing.assert_allclose(graph(x), gradient(model, x), atol=1e-6)
 
 
