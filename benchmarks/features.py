@@ -15,8 +15,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import swat_tf  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import keras
 import numpy as np
 import pandas as pd
@@ -25,6 +23,8 @@ import tensorflow as tf
 from commands import run, serving
 from PIL import Image
 from side_by_side import compare, timed
+
+import swat_tf
 
 
 def contender(function, *arguments, describe=lambda _: "", **options):

@@ -10,8 +10,6 @@ import functools
 import time
 from typing import NamedTuple
 
-import swat_tf  # isort: skip (it must come before TensorFlow)
-
 import keras
 import numpy as np
 import side_by_side
@@ -21,6 +19,7 @@ from peer import Peer
 from side_by_side import compare, timed
 from sklearn.datasets import load_digits, make_classification
 
+import swat_tf
 from swat_tf.networks import mlp, small_cnn
 
 TEST_EXAMPLES = 2000

@@ -11,8 +11,6 @@ import tempfile
 import time
 from urllib.parse import urlsplit
 
-import swat_tf  # isort: skip
-
 import commands
 import grpc
 import numpy as np
@@ -20,6 +18,8 @@ import requests
 import tensorflow as tf
 from subjects import trained
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+import swat_tf
 
 
 def time_evaluations(subjects, x, y, epsilon, repeats):

@@ -4,9 +4,8 @@ import copy
 import dataclasses
 from collections.abc import Callable
 
-import side_by_side  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import numpy as np
+import side_by_side
 
 import swat_tf
 

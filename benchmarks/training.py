@@ -16,8 +16,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import swat_tf  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import commands
 import keras
 import numpy as np
@@ -25,6 +23,8 @@ import side_by_side
 import tensorflow as tf
 from peer import Peer
 from side_by_side import compare, timed
+
+import swat_tf
 
 EPSILON = 0.1
 BATCH_SIZE = 128

@@ -10,9 +10,10 @@ import time
 import warnings
 from fractions import Fraction
 
-import swat_tf  # isort: skip (before TensorFlow, which then uses oneDNN)
 import keras
 import numpy as np
+
+import swat_tf
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", default=os.environ.get("BENCH_DATA", "fashion-mnist"))

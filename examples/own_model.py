@@ -1,7 +1,8 @@
 """Make your own Keras classifier robust, export it, and attack the export."""
 
-import swat_tf  # isort: skip (before Keras, so that TensorFlow uses oneDNN)
 import keras
+
+import swat_tf
 
 data = swat_tf.data.load("fashion-mnist-sample")
 classifier = keras.Sequential(

@@ -3,11 +3,12 @@
 The data is the UCI Wine set (Aeberhard and Forina, CC BY 4.0), which ships with scikit-learn.
 """
 
-import swat_tf  # isort: skip (before Keras, so that TensorFlow uses oneDNN)
 import keras
 import numpy as np
 from sklearn.datasets import load_wine
 from sklearn.model_selection import train_test_split
+
+import swat_tf
 
 x, y = load_wine(return_X_y=True, as_frame=True)
 x_train, x_test, y_train, y_test = train_test_split(x, y, stratify=y, random_state=0)
