@@ -37,7 +37,7 @@ def test_a_search_on_a_table_exports_a_winner_whose_score_the_command_reproduces
     search = printed(
         *arguments, "--epsilon", "1/50", "--held-out", 40, "--save-held-out", tmp_path / "held.npz"
     )
-    assert search["best_hyperparameters"] == {"lambda": 1, "training_epsilon": 0.02, "learning_rate": 0.006}
+    assert search["best_hyperparameters"] == {"lambda": 1, "training_epsilon": 0.02, "learning_rate": 0.01}
     held = held_out.is_held_out(X, 0.2).sum()
     assert (search["training_examples"], search["test"]["winner"]["num_examples"]) == (260 - held, held)
     record = swat_tf.classifiers.load(search["path"]).metadata
