@@ -53,6 +53,7 @@ class Perturbs(Protocol):
     """What a session needs of an attack."""
 
     uses_gradients: bool
+    open_settings: tuple[str, ...]
 
     def describe(self) -> str: ...
 
@@ -108,7 +109,7 @@ class Session(contextlib.ExitStack):
         self.batch_size = batch_size or default_batch_size(shape)
         self.seed, self.is_cut_short = seeds.resolve(options.seed), False
         self._progress, self._token = options.progress, object()
-        self._done, self._chunk_size, self._phase = 0, 0, ("", 0.0, 1.0)
+        self._done, self._shown, self._chunk_size, self._phase = 0, 0, 0, ("", 0.0, 1.0)
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(classifier.errors())
@@ -208,6 +209,7 @@ class Session(contextlib.ExitStack):
         threat: Threat,
         *,
         keep_inputs: bool,
+        epsilons: np.ndarray | None = None,
         stop_early: bool = True,
         gradient_samples: int = 1,
         transfer: bool = False,
@@ -217,6 +219,7 @@ class Session(contextlib.ExitStack):
         """Runs an attack, on the source model if `transfer`, and trusts nothing that it returns.
 
         This is the one place that holds candidates to the budget and the bounds, and asks the model again.
+        `epsilons` gives each example its own budget in place of the threat's, and has the inputs' rank.
         """
         graphs = self.source if transfer and self.source else self.graphs
         if attack.uses_gradients and not graphs.classifier.has_gradients:
@@ -226,23 +229,30 @@ class Session(contextlib.ExitStack):
             )
         logits_of = functools.partial(graphs.forward, ramps=ramps and attack.uses_gradients)
 
-        def perturb(x: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, *limits: tf.Tensor) -> tf.Tensor:
-            ball = Ball.exactly_within(x, threat, limits)
-            return attack.perturb(
-                Task(logits_of, ball, labels, seed, stop_early=stop_early, gradient_samples=gradient_samples)
-            )
-
         own_code = fingerprint.of_own_code([attack])
-        mode = (attack.describe() + own_code, threat.norm, stop_early, gradient_samples, ramps)
+        names = () if own_code else attack.open_settings
+
+        def perturb(x: tf.Tensor, labels: tf.Tensor, *given: tf.Tensor) -> tf.Tensor:
+            *limits, numbers = given
+            ball, (size, *settings) = Ball.exactly_within(x, threat, limits), tf.unstack(numbers[2:])
+            task = Task(logits_of, ball, labels, numbers[:2], batch_size=size)
+            task = copy.replace(task, stop_early=stop_early, gradient_samples=gradient_samples)
+            return _with_settings(attack, names, settings).perturb(task)
+
+        template = _with_settings(attack, names, [None] * len(names))
+        mode = (template.describe() + own_code, threat.norm, stop_early, gradient_samples, ramps)
         # A user's attack may depend on more than its settings, so its graph lasts for this session only.
         owner = (id(attack), self._token) if own_code else None
-        shared = (np.array([self.seed, stream_number], "int32"), *threat.exact_arrays())
+        values = [getattr(attack, name) for name in names]
+        numbers = np.array([self.seed, stream_number, self.batch_size, *values], "int32")
 
-        def compute(x: np.ndarray, labels: np.ndarray) -> Arrays:
-            candidates = graphs.run((mode, owner), perturb, (x, labels), *shared)
+        def compute(x: np.ndarray, labels: np.ndarray, *epsilon: np.ndarray) -> Arrays:
+            own = copy.replace(threat, epsilon=epsilon[0]) if epsilon else threat
+            given, batched = (x, labels, *own.exact_arrays(), numbers), 2 + len(epsilon)
+            candidates = graphs.run((mode, owner), perturb, given[:batched], *given[batched:])
             if candidates.shape != x.shape or not np.isfinite(candidates).all():
                 raise ValueError(f"{type(attack).__name__} must return one finite input for each example.")
-            candidates = threat.confine(x, candidates)
+            candidates = own.confine(x, candidates)
             moves = (candidates.astype("float64") - x).reshape(len(x), -1)
             distances = np.stack([np.linalg.norm(moves, order, axis=1) for order in (1, 2, np.inf)], axis=1)
             return (
@@ -251,10 +261,9 @@ class Session(contextlib.ExitStack):
                 distances,
             )
 
-        question = (mode, threat, stream_number, transfer)
-        return Attacked(
-            *self.in_batches(question, compute, examples.x, examples.labels, holds_inputs=keep_inputs)
-        )
+        question = (mode, values, threat, stream_number, transfer)
+        arrays = (examples.x, examples.labels, *([] if epsilons is None else [epsilons]))
+        return Attacked(*self.in_batches(question, compute, *arrays, holds_inputs=keep_inputs))
 
     def facts(self, warnings: Sequence[ResultWarning] = (), notes: Sequence[str] = ()) -> dict[str, Any]:
         """What every result states about the work, with the measurement's own warnings and notes."""
@@ -310,9 +319,9 @@ class Session(contextlib.ExitStack):
     def _report(self, fraction: float) -> None:
         if self._progress:
             label, start, width = self._phase
-            self._progress(
-                self._done + int(self._chunk_size * (start + width * fraction)), self._total, label
-            )
+            # A part may take several rounds of batches, and progress never falls.
+            self._shown = max(self._shown, self._done + int(self._chunk_size * (start + width * fraction)))
+            self._progress(self._shown, self._total, label)
 
 
 @dataclasses.dataclass
@@ -331,8 +340,18 @@ class Columns:
 
 
 def default_batch_size(example_shape: tuple[int, ...]) -> int:
-    """Large enough to hide the cost of calling each operation, and small enough for a CPU's cache."""
-    return int(np.clip(2**18 // math.prod(example_shape), 8, 1024))
+    """Large enough to hide the cost of calling each operation, and small enough for a CPU's cache.
+
+    It is a power of two, which needs no padding.
+    """
+    return 2 ** int(np.clip(19 - math.log2(math.prod(example_shape)), 3, 10))
+
+
+def _with_settings(attack: Perturbs, names: Sequence[str], values: Sequence[Any]) -> Perturbs:
+    if names:
+        attack = copy.copy(attack)
+        vars(attack).update(zip(names, values, strict=True))
+    return attack
 
 
 def _open_source(model: Any, shape: tuple[int, ...], target: classifiers.Classifier) -> Graphs:

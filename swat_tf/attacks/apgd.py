@@ -6,13 +6,15 @@ import tensorflow as tf
 
 from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, choose, search
+from swat_tf.attacks.loops import State, Visit, best_of_runs, choose
 from swat_tf.core import objectives
-from swat_tf.core.ball import per_example
+from swat_tf.core.ball import example_sum, per_example
 from swat_tf.core.checks import whole_number
 from swat_tf.core.task import Task
 
 _LEAST_PROGRESS = {3: 0.15, 5: 0.25, 10: 0.3, 25: 0.4, 45: 0.55, 60: 0.7}
+# How many times the gain that its gradient promises a run may still make, unless it has come very near.
+_MOST_SURPRISE, _VERY_NEAR = 5.0, 0.9
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -27,8 +29,11 @@ class APGD(Attack):
         restarts: How many times to run. Each example keeps its best point.
         targets: 0 maximises cross-entropy. Otherwise each restart aims at this many of the nearest wrong
             classes in turn, with the difference of logits ratio, or the margin below four classes.
-        give_up: In an evaluation, end a run that is far behind where successful runs are at that step.
+        give_up: In an evaluation, end a run that is far behind where successful runs are at that step, or
+            that has settled short of a mistake.
     """
+
+    open_settings = ("targets",)
 
     def __init__(
         self, steps: int = 100, *, restarts: int = 1, targets: int = 0, give_up: bool = False
@@ -47,64 +52,69 @@ class APGD(Attack):
         return self.steps >= 5
 
     def perturb(self, task: Task) -> tf.Tensor:
-        return best_of_runs(task, self._run, self.restarts, self.targets)
+        return best_of_runs(task, self._start, self._step, self.steps + 1, self.restarts, self.targets)
 
-    def _run(self, task: Task, aim: State) -> Best:
+    def _start(self, task: Task, aim: State) -> State:
         x, zeros = task.random_start(), tf.zeros_like(aim["clean"])
-        state = {
+        return {
             **aim,
             **dict.fromkeys(("x", "previous_x", "best_x", "best_direction"), x),
-            **dict.fromkeys(("loss", "best_loss"), zeros - np.inf),
+            **dict.fromkeys(("loss", "best_loss", "best_at_checkpoint", "promise"), zeros - np.inf),
             "step_size": zeros + 2.0,
             "rises": zeros,
             "progress": zeros,
-            "best_at_checkpoint": zeros - np.inf,
         }
-        return search(task, self._step, state, self.steps + 1)
 
     def _step(self, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
-        ball, x = task.ball, state["x"]
+        ball, x, targeted = task.ball, state["x"], tf.greater(self.targets, 0)
 
         def objective(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-            if not self.targets:
-                return task.objective(logits, labels)
             aimed = objectives.ratio_toward if logits.shape[-1] >= 4 else objectives.toward
-            return aimed(state["target"])(logits, labels)
+            return tf.where(targeted, aimed(state["target"])(logits, labels), task.objective(logits, labels))
 
         logits, gradient = task.gradient(x, objective)
-        loss, direction = objective(logits, task.labels), ball.steepest_step(x, gradient)
+        loss, steepest = objective(logits, task.labels), ball.steepest_step(x, gradient)
+        aims = (objectives.toward(state["target"]), objectives.margin)
+        margin = tf.where(targeted, *(aim(logits, task.labels) for aim in aims))
         improved = loss > state["best_loss"]
         new = {
             **state,
             "loss": loss,
-            "progress": loops.progress(state, logits, task.labels, targeted=bool(self.targets)),
+            "progress": tf.maximum(state["progress"], loops.closed(margin, state["clean"])),
             "rises": state["rises"] + tf.cast((loss > state["loss"]) & (number > 0), tf.float32),
             "best_loss": tf.where(improved, loss, state["best_loss"]),
             "best_x": choose(improved, x, state["best_x"]),
-            "best_direction": choose(improved, direction, state["best_direction"]),
+            "best_direction": choose(improved, steepest, state["best_direction"]),
         }
         interval = tf.gather(_checkpoint_intervals(self.steps), number)
-        start, direction, new = tf.cond(
-            interval > 0, lambda: _checkpoint(x, direction, new, interval), lambda: (x, direction, new)
-        )
+        start, direction, new = _checkpoint(x, steepest, new, interval)
         stepped = ball.project(start + per_example(new["step_size"], x) * direction)
-        weight = tf.where(number > 0, 0.75, 1.0)
+        weight = per_example(tf.where(number > 0, 0.75, 1.0), x)
         moved = start + weight * (stepped - start) + (1 - weight) * (start - state["previous_x"])
-        # The margin toward a distant class often stays still on any robust model.
-        behind = loops.is_behind(new["progress"], number, _LEAST_PROGRESS, even_if_still=bool(self.targets))
-        hopeless = behind if self.give_up else None
+        hopeless = None
+        if self.give_up:
+            # The loss at the best point of the ball, were it linear, and then some. A mistake is above 0.
+            gain = example_sum(gradient * (ball.clip_to_bounds(ball.center + steepest) - x))
+            new["promise"] = loss + _MOST_SURPRISE * tf.nn.relu(tf.reshape(gain, [-1]))
+            settled = (tf.maximum(new["promise"], state["promise"]) < 0) & (new["progress"] < _VERY_NEAR)
+            behind = loops.is_behind(new["progress"], number, _LEAST_PROGRESS)
+            # The margin toward a distant class often stays still on any robust model.
+            hopeless = (behind | settled) & (number > 0) & (targeted | (new["progress"] > loops.STILL))
         return Visit(x, logits, hopeless=hopeless), {**new, "x": ball.project(moved), "previous_x": start}
 
 
 def _checkpoint(
     x: tf.Tensor, direction: tf.Tensor, state: State, interval: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, State]:
+    due = interval > 0
     stalled = (state["rises"] <= 0.75 * interval) | (state["best_loss"] <= state["best_at_checkpoint"])
+    stalled &= due
+    # Straight after a halving, only the count of rises can cause another.
+    best_loss = tf.where(stalled, -np.inf, state["best_loss"])
     changes = {
         "step_size": tf.where(stalled, state["step_size"] / 2, state["step_size"]),
-        "rises": tf.zeros_like(state["rises"]),
-        # Straight after a halving, only the count of rises can cause another.
-        "best_at_checkpoint": tf.where(stalled, -np.inf, state["best_loss"]),
+        "rises": tf.where(due, 0.0, state["rises"]),
+        "best_at_checkpoint": tf.where(due, best_loss, state["best_at_checkpoint"]),
     }
     return (
         choose(stalled, state["best_x"], x),

@@ -25,9 +25,12 @@ class Attack(Configurable):
     Attributes:
         uses_gradients: False for a black-box attack, which needs only the model's scores.
         multi_step: True if the attack iterates enough to stand behind a robust accuracy.
+        open_settings: The whole-number settings that `perturb` also takes as tensors, so that one trace
+            serves all their values.
     """
 
     uses_gradients = True
+    open_settings: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

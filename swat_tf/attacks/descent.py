@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, search
+from swat_tf.attacks.loops import State, Visit, best_of_runs
 from swat_tf.core.checks import positive_number, whole_number
 from swat_tf.core.objectives import Objective, toward
 from swat_tf.core.task import Task
@@ -77,14 +77,14 @@ class PGD(Attack):
 
     def perturb(self, task: Task) -> tf.Tensor:
         if self.restarts == 1 and not self.targets and (task.training or self.steps == 1):
-            return descend(task, self._start(task), self.steps, self._step_size)
-        return best_of_runs(task, self._run, self.restarts, self.targets)
+            return descend(task, self._first_point(task), self.steps, self._step_size)
+        return best_of_runs(task, self._start, self._step, self.steps + 1, self.restarts, self.targets)
 
-    def _start(self, task: Task) -> tf.Tensor:
+    def _first_point(self, task: Task) -> tf.Tensor:
         return task.random_start() if self.random_start else task.ball.center
 
-    def _run(self, task: Task, aim: State) -> Best:
-        return search(task, self._step, {"x": self._start(task), "target": aim["target"]}, self.steps + 1)
+    def _start(self, task: Task, aim: State) -> State:
+        return {"x": self._first_point(task), "target": aim["target"]}
 
     def _step(self, task: Task, _: tf.Tensor, state: State) -> tuple[Visit, State]:
         objective = toward(state["target"]) if self.targets else None

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, choose, search
+from swat_tf.attacks.loops import State, Visit, best_of_runs, choose
 from swat_tf.core import objectives
 from swat_tf.core.ball import Ball, example_sum, largest_one, per_example
 from swat_tf.core.checks import whole_number
@@ -42,11 +42,10 @@ class FAB(Attack):
         return self.steps >= 5
 
     def perturb(self, task: Task) -> tf.Tensor:
-        return best_of_runs(task, self._run, 1, self.targets)
+        return best_of_runs(task, self._start, self._step, self.steps, 1, self.targets)
 
-    def _run(self, task: Task, aim: State) -> Best:
-        state = {**aim, "x": task.ball.center, "progress": tf.zeros_like(aim["clean"])}
-        return search(task, self._step, state, self.steps)
+    def _start(self, task: Task, aim: State) -> State:
+        return {**aim, "x": task.ball.center, "progress": tf.zeros_like(aim["clean"])}
 
     def _step(self, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
         ball, x, objective = task.ball, state["x"], objectives.toward(state["target"])
@@ -66,7 +65,9 @@ class FAB(Attack):
         # Progress is epsilon over the distance to the boundary: the least seen, or the plane's estimate.
         progress = tf.maximum(state["progress"], tf.where(wrong, tf.math.reciprocal_no_nan(distance), 0.0))
         hope = tf.maximum(progress, tf.math.reciprocal_no_nan(tf.maximum(distance, far)))
-        hopeless = loops.is_behind(hope, number, _LEAST_PROGRESS) if self.give_up else None
+        hopeless = (
+            loops.is_behind(hope, number, _LEAST_PROGRESS) & (hope > loops.STILL) if self.give_up else None
+        )
         visit = Visit(x, logits, counts=distance <= 1.0, hopeless=hopeless)
         x = choose(wrong, ball.center + _PULL_BACK * move, x)
         return visit, {**state, "x": x, "progress": hope}

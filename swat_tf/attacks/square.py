@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from swat_tf.attacks import loops
 from swat_tf.attacks.base import Attack
-from swat_tf.attacks.loops import Best, State, Visit, best_of_runs, choose, search
+from swat_tf.attacks.loops import State, Visit, choose, search
 from swat_tf.core import objectives, seeds
 from swat_tf.core.ball import Ball, example_sum, feature_axes, unit_length
 from swat_tf.core.checks import whole_number
@@ -53,10 +53,8 @@ class Square(Attack):
         return self.queries >= 100
 
     def perturb(self, task: Task) -> tf.Tensor:
-        return best_of_runs(task, self._run, 1)
-
-    def _run(self, task: Task, aim: State) -> Best:
-        windows = _Windows(task.ball.center.shape[1:], self.queries, task.seed)
+        center = task.ball.center
+        windows = _Windows(center.shape[1:], self.queries, task.reseeded(0).seed)
         start, propose = (_stripes, _flip) if task.ball.norm == "linf" else (_tiles, _move_mass)
         objective = task.objective if task.training else objectives.margin
 
@@ -67,15 +65,18 @@ class Square(Attack):
             value = objective(logits, task.labels)
             # Accepting a tie lets the search drift across a plateau.
             keep = value >= state["value"]
-            progress = loops.progress(state, logits, task.labels)
-            behind = loops.is_behind(progress, number, _LEAST_PROGRESS)
+            progress = tf.maximum(
+                state["progress"], loops.closed(objectives.margin(logits, task.labels), state["clean"])
+            )
+            behind = loops.is_behind(progress, number, _LEAST_PROGRESS) & (progress > loops.STILL)
             changes = {"x": choose(keep, x, state["x"]), "value": tf.maximum(value, state["value"])}
             visit = Visit(x, logits, hopeless=behind if self.give_up else None)
             return visit, {**state, **changes, "progress": progress}
 
-        zeros = tf.zeros_like(aim["clean"])
-        x = task.ball.project(task.ball.center + task.ball.epsilon * start(windows))
-        return search(task, step, {**aim, "x": x, "value": zeros - np.inf, "progress": zeros}, self.queries)
+        clean = objectives.margin(tf.stop_gradient(task.logits(center)), task.labels)
+        x, zeros = task.ball.project(center + task.ball.epsilon * start(windows)), tf.zeros_like(clean)
+        state = {"clean": clean, "x": x, "value": zeros - np.inf, "progress": zeros}
+        return tf.ensure_shape(search(task, step, state, self.queries).x, center.shape)
 
 
 class _Windows:

@@ -1,5 +1,6 @@
 """The geometry of a threat: the inputs that an attacker can reach from each example."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ class Ball:
     """One ball per example, cut by the bounds.
 
     Epsilon is a tensor, so a new value causes no new trace. Lengths are in epsilons: the ball has radius 1.
-    `epsilon`, `lower` and `upper` are given for the whole batch, and broadcast against one example. Where a
-    step of a sequence holds only the value `padding`, both bounds are that value. If `exact`, float32 never
-    rounds a corner to beyond epsilon.
+    `epsilon`, `lower` and `upper` are given for the whole batch, and broadcast against one example. Only
+    `epsilon` may instead have a row for each example. Where a step of a sequence holds only the value
+    `padding`, both bounds are that value. If `exact`, float32 never rounds a corner to beyond epsilon.
     """
 
     def __init__(
@@ -57,7 +58,20 @@ class Ball:
         return self.with_budget(self.norm, self.epsilon * factor)
 
     def gather(self, indices: tf.Tensor) -> Ball:
-        return Ball(tf.gather(self.center, indices), self.norm, self.epsilon, *self._limits)
+        part = copy.copy(self)
+        for name in ("center", "epsilon", "lower", "upper", "box_lower", "box_upper"):
+            if getattr(self, name).shape.rank == self.center.shape.rank:
+                setattr(part, name, tf.gather(getattr(self, name), indices))
+        return part
+
+    def widened(self, factors: tf.Tensor) -> Ball:
+        """Each example's ball, grown by its own factor. A factor of 1 leaves it exactly as it is."""
+        wider = copy.copy(self)
+        wider.epsilon = self.epsilon * per_example(factors, self.center)
+        extra = wider.epsilon - self.epsilon
+        wider.box_lower = tf.maximum(self.box_lower - extra, self.lower)
+        wider.box_upper = tf.minimum(self.box_upper + extra, self.upper)
+        return wider
 
     def clip_to_bounds(self, x: tf.Tensor) -> tf.Tensor:
         return tf.minimum(tf.maximum(x, self.lower), self.upper)

@@ -27,6 +27,7 @@ class Task:
         stop_early: True in an evaluation, where an example is finished at its first clear mistake.
         validating: True in `fit`'s validation, which runs as training does but prefers any mistake.
         gradient_samples: How many passes each gradient averages, for a model that draws random numbers.
+        batch_size: How many rows an evaluation may show the model at once, if that is more than it has here.
     """
 
     logits: Callable[[tf.Tensor], tf.Tensor]
@@ -38,6 +39,7 @@ class Task:
     stop_early: bool = False
     gradient_samples: int = 1
     validating: bool = False
+    batch_size: Any = 0
 
     def gather(self, indices: tf.Tensor) -> Task:
         return copy.replace(self, ball=self.ball.gather(indices), labels=tf.gather(self.labels, indices))

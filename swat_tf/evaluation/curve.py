@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
-import tensorflow as tf
 
-from swat_tf.attacks import PGD, Attack, Task
-from swat_tf.attacks.descent import descend
+from swat_tf.attacks import PGD, ShrinkingPGD
 from swat_tf.classifiers import LoadOptions
 from swat_tf.core.checks import refuse
 from swat_tf.core.threat import Threat
@@ -21,6 +19,8 @@ from swat_tf.results.curve import sorted_epsilons
 from swat_tf.session import Columns, Options, Progress, Session
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
+
+_SCOUT = suites.Stage(ShrinkingPGD(10, targets=1, give_up=True))
 
 
 def accuracy_curve(
@@ -79,14 +79,14 @@ def accuracy_curve(
     )
     with Session("curve", model, x, y, grid[-1] * scale, settings, options, transfer_from) as session:
         columns, runner = Columns(), SuiteRunner(session, plan, gradient_samples)
-        threats = [copy.replace(session.threat, epsilon=epsilon * scale) for epsilon in grid]
+        budgets = np.reshape(grid, [-1] + [1] * len(session.example_shape)) * scale
         for chunk in session.chunks():
             if session.classifier.takes_float64:
-                for threat in threats:
-                    threat.check_resolution(chunk.x)
+                for epsilon in grid:
+                    copy.replace(session.threat, epsilon=epsilon * scale).check_resolution(chunk.x)
             logits = runner.clean_logits(chunk)
             correct = is_correct(logits, chunk.labels)
-            sweep = _Sweep(runner, chunk.rows(correct), logits[correct], threats, keep_examples)
+            sweep = _Sweep(runner, chunk.rows(correct), logits[correct], budgets, keep_examples)
             robust = np.zeros((len(chunk.x), len(grid)), bool)
             robust[correct] = sweep.worst_case() if protocol == "worst-case" else sweep.apart()
             runner.record(len(chunk.x), sweep.chunk, sweep.blind, robust[correct, -1], sweep.missed)
@@ -94,7 +94,7 @@ def accuracy_curve(
             inputs[correct] = sweep.mistakes
             kept = {"adversarial_examples": inputs} if keep_examples else {}
             columns.add(labels=chunk.labels, indices=chunk.indices, correct=correct, robust=robust, **kept)
-        runner.try_without_limit()
+        runner.try_without_limit(by_example=True)
     return Curve(
         **session.facts(masking.warnings(runner.evidence), runner.plan.notes),
         **columns.joined(),
@@ -105,62 +105,63 @@ def accuracy_curve(
     )
 
 
-class _Scout(Attack):
-    """Three long steps. Unlike `PGD` it keeps no best point, which saves a gradient and much tracing."""
-
-    def perturb(self, task: Task) -> tf.Tensor:
-        return descend(task, task.ball.center, 3, 0.6)
-
-
 class _Sweep:
-    """Takes correctly classified examples through every budget. Returns (examples, budgets) flags."""
+    """Takes correctly classified examples through every budget. Returns (examples, budgets) flags.
+
+    `budgets` has a row for each level, from the smallest. Examples at different levels share a batch.
+    """
 
     def __init__(
-        self, runner: SuiteRunner, chunk: Examples, logits: np.ndarray, threats: list[Threat], keep: bool
+        self, runner: SuiteRunner, chunk: Examples, logits: np.ndarray, budgets: np.ndarray, keep: bool
     ) -> None:
         self.runner, self.chunk, self.logits = runner, chunk, logits
-        self.threats, self.keep = threats, keep
+        self.threat, self.budgets, self.keep = runner.session.threat, budgets, keep
+        self.zeros = sum(not budget.any() for budget in budgets)
         self.blind = has_no_gradient(runner.session, chunk)
         self.mistakes = chunk.x.copy()
         self.missed = np.zeros(len(chunk.x), bool)
 
     def apart(self) -> np.ndarray:
-        rows, count = np.arange(len(self.chunk.x)), len(self.threats)
-        broken = [self._attack(rows, level, (count - 1 - level, count)) for level in reversed(range(count))]
-        return ~np.stack(broken[::-1], axis=1)
+        rows, count = np.arange(len(self.chunk.x)), len(self.budgets)
+        robust = np.ones((len(rows), count), bool)
+        for level in reversed(range(self.zeros, count)):
+            robust[:, level] = ~self._attack(rows, np.full_like(rows, level), (count - 1 - level, count))
+        return robust
 
     def worst_case(self) -> np.ndarray:
-        """A cheap attack goes up through the budgets, and then the full plan comes down.
+        """A cheap attack bisects each example's budgets, and then the full plan comes down from there.
 
         An example that withstands the plan at one budget needs no attack at a smaller one. So it pays for one
         failed attack, at the largest budget that it is said to survive, rather than for one at every budget.
         """
-        count = len(self.threats)
+        count = len(self.budgets)
         survived = np.full(len(self.chunk.x), count)
         if self.runner.session.classifier.has_gradients:
-            for level in range(count):
-                rows = np.flatnonzero(survived > level)
-                survived[rows[self._scout(rows, level)]] = level
-        for level in reversed(range(count)):
-            rows = np.flatnonzero(survived == level + 1)
-            survived[rows[self._attack(rows, level, (2 * count - 1 - level, 2 * count))]] = level
+            self.runner.session.begin("first pass", 0, 2)
+            withstood = np.full_like(survived, self.zeros)
+            while len(rows := np.flatnonzero(withstood < survived)):
+                levels = (withstood[rows] + survived[rows]) // 2
+                broken = self._scout(rows, levels)
+                survived[rows[broken]], withstood[rows[~broken]] = levels[broken], levels[~broken] + 1
+        rows, rounds = np.flatnonzero(survived > self.zeros), 2
+        while len(rows):
+            rows = rows[self._attack(rows, survived[rows] - 1, (rounds - 1, rounds))]
+            survived[rows] -= 1
+            rows, rounds = rows[survived[rows] > self.zeros], rounds + 1
         return np.arange(count) < survived[:, None]
 
-    def _scout(self, rows: np.ndarray, level: int) -> np.ndarray:
-        session, threat, chunk = self.runner.session, self.threats[level], self.chunk.rows(rows)
-        if not len(rows) or not np.any(threat.epsilon):
-            return np.zeros(len(rows), bool)
-        session.begin("first pass", level, 2 * len(self.threats))
-        found = self.runner.run(suites.Stage(_Scout()), 0, chunk, threat, self.keep)
+    def _scout(self, rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        chunk = self.chunk.rows(rows)
+        found = self.runner.run(_SCOUT, 0, chunk, self.threat, self.keep, self.budgets[levels])
         broken = ~is_correct(found.logits, chunk.labels)
         if self.keep:
             self.mistakes[rows[broken]] = found.x[broken]
         return broken
 
-    def _attack(self, rows: np.ndarray, level: int, part: tuple[int, int]) -> np.ndarray:
-        chunk, threat = self.chunk.rows(rows), self.threats[level]
+    def _attack(self, rows: np.ndarray, levels: np.ndarray, part: tuple[int, int]) -> np.ndarray:
+        chunk, known = self.chunk.rows(rows), (self.logits[rows], self.blind[rows])
         outcome = self.runner.attack(
-            chunk, self.logits[rows], self.blind[rows], threat, keep_inputs=self.keep, part=part
+            chunk, *known, self.threat, epsilons=self.budgets[levels], keep_inputs=self.keep, part=part
         )
         broken = ~outcome.standing
         self.missed[rows] |= self.runner.broken_without_gradients(outcome)

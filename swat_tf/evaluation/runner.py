@@ -7,7 +7,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.attacks import FGSM
+from swat_tf.attacks import FGSM, loops
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.core import objectives
 from swat_tf.core.checks import whole_number
@@ -18,10 +18,16 @@ from swat_tf.session import Attacked, Session
 
 _SAMPLES_FOR_RANDOM_MODELS = 20
 _PROBE_SIZE = 32
+# After breaking a far example, a focused stage also takes those that are up to this much further.
+_SLACK = 0.15
 
 
 def is_correct(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.asarray(objectives.is_correct(tf.constant(logits), labels))
+
+
+def _closed(logits: np.ndarray, clean: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.asarray(loops.closed(*(objectives.margin(tf.constant(z), labels) for z in (logits, clean))))
 
 
 @dataclasses.dataclass
@@ -33,6 +39,8 @@ class Outcome:
         logits: The model's answer there.
         tried: For each stage and example, whether the attack ran.
         broken: For each stage and example, whether the attack found a mistake.
+        nearness: The largest share of each example's clean margin that an attack has closed.
+        farthest: The least nearness, before its stage, of an example that a focused stage broke.
         finished: How many stages ran to their end.
     """
 
@@ -40,6 +48,8 @@ class Outcome:
     logits: np.ndarray
     tried: np.ndarray
     broken: np.ndarray
+    nearness: np.ndarray
+    farthest: float = math.inf
     finished: int = 0
 
     @property
@@ -49,6 +59,10 @@ class Outcome:
     @property
     def standing(self) -> np.ndarray:
         return self.broken.sum(axis=0) == 0
+
+    def is_near(self, share: float) -> np.ndarray:
+        """Once a far example has been broken, nearness has proved a poor guide, and less of it is asked."""
+        return (self.nearness >= min(share, self.farthest - _SLACK)) | (self.nearness <= loops.STILL)
 
 
 class SuiteRunner:
@@ -75,14 +89,26 @@ class SuiteRunner:
         return self._bars.logits(chunk) if self._bars else self.session.logits(chunk.x)
 
     def run(
-        self, stage: suites.Stage, number: int, chunk: Examples, threat: Threat, keep_inputs: bool
+        self,
+        stage: suites.Stage,
+        number: int,
+        chunk: Examples,
+        threat: Threat,
+        keep_inputs: bool,
+        epsilons: np.ndarray | None = None,
     ) -> Attacked:
         """One attack, whose outcome is judged as the clean examples were."""
-        found = self._attempt(stage, number, chunk, threat, keep_inputs or bool(self._bars))
+        found = self._attempt(stage, number, chunk, threat, keep_inputs or bool(self._bars), epsilons)
         return found._replace(logits=self._bars.logits(chunk._replace(x=found.x))) if self._bars else found
 
     def _attempt(
-        self, stage: suites.Stage, number: int, chunk: Examples, threat: Threat, keep: bool
+        self,
+        stage: suites.Stage,
+        number: int,
+        chunk: Examples,
+        threat: Threat,
+        keep: bool,
+        epsilons: np.ndarray | None = None,
     ) -> Attacked:
         samples = 1 if stage.transfer else self._samples
         return self.session.attack(
@@ -90,6 +116,7 @@ class SuiteRunner:
             chunk,
             threat,
             keep_inputs=keep,
+            epsilons=epsilons,
             # A first mistake may be a random model's bad luck, and seldom carries over to another model.
             stop_early=samples == 1 and not (self._is_random or stage.transfer),
             gradient_samples=samples,
@@ -105,6 +132,7 @@ class SuiteRunner:
         blind: np.ndarray,
         threat: Threat,
         *,
+        epsilons: np.ndarray | None = None,
         own_accuracies: bool = False,
         within_budget: bool = False,
         keep_inputs: bool = False,
@@ -113,31 +141,59 @@ class SuiteRunner:
         """Runs each stage on the examples that it takes.
 
         Args:
+            epsilons: Each example's own budget, as for `Session.attack`.
             own_accuracies: Let a stage that takes all examples attack those already broken.
             within_budget: When the query budget runs out, return an unfinished outcome instead of raising.
             part: For progress, which of how many such calls this is for the current chunk.
         """
         stages = self.plan.stages
         nothing = np.zeros((len(stages), len(chunk.x)), bool)
-        outcome = Outcome(chunk.x.copy(), logits.copy(), nothing, nothing.copy())
+        outcome = Outcome(chunk.x.copy(), logits.copy(), nothing, nothing.copy(), np.zeros(len(chunk.x)))
+
+        def attempt(stage: suites.Stage, number: int, chosen: np.ndarray) -> np.ndarray:
+            """Attacks the chosen examples, and returns the share of each margin that it closed."""
+            rows, closed = np.flatnonzero(chosen), np.zeros(len(chosen))
+            if not len(rows):
+                return closed
+            own = None if epsilons is None else epsilons[rows]
+            found = self.run(stage, number, chunk.rows(rows), threat, keep_inputs, own)
+            fooled = ~is_correct(found.logits, chunk.labels[rows])
+            new = fooled & outcome.standing[rows]
+            outcome.tried[number, rows], outcome.broken[number, rows] = True, fooled
+            outcome.logits[rows[new]] = found.logits[new]
+            if keep_inputs:
+                outcome.x[rows[new]] = found.x[new]
+            if stage.focus:
+                outcome.farthest = outcome.nearness[rows[new]].min(initial=outcome.farthest)
+            closed[rows] = _closed(found.logits, logits[rows], chunk.labels[rows])
+            return closed
+
+        def focused(stage: suites.Stage, number: int, left: np.ndarray, focus: suites.Focus) -> np.ndarray:
+            closed = np.zeros(len(left))
+            if focus.scout:
+                closed = attempt(copy.replace(stage, attack=focus.scout), number, left)
+            promising = closed >= focus.promising
+            while np.any(chosen := left & outcome.standing & (promising | outcome.is_near(focus.near))):
+                closed, left = np.maximum(closed, attempt(stage, number, chosen)), left & ~chosen
+            return closed
+
         for number, stage in enumerate(stages):
             standing = outcome.standing
             takes = {"all": standing | own_accuracies, "standing": standing, "blind": standing & blind}
-            rows = np.flatnonzero(takes[stage.takes])
-            if len(rows) and np.any(threat.epsilon):
+            taken = takes[stage.takes]
+            if taken.any() and np.any(threat.epsilon):
                 self.session.begin(stage.name, part[0] * len(stages) + number, part[1] * len(stages))
                 try:
-                    found = self.run(stage, number, chunk.rows(rows), threat, keep_inputs)
+                    closed = (
+                        focused(stage, number, taken, stage.focus)
+                        if stage.focus
+                        else attempt(stage, number, taken)
+                    )
                 except QueryBudgetExceeded:
                     if within_budget:
                         return outcome
                     raise
-                fooled = ~is_correct(found.logits, chunk.labels[rows])
-                outcome.tried[number, rows], outcome.broken[number, rows] = True, fooled
-                new = fooled & standing[rows]
-                outcome.logits[rows[new]] = found.logits[new]
-                if keep_inputs:
-                    outcome.x[rows[new]] = found.x[new]
+                outcome.nearness = np.maximum(outcome.nearness, closed)
             outcome.finished += 1
         return outcome
 
@@ -171,8 +227,12 @@ class SuiteRunner:
         white_box = outcome.broken[[stage.is_white_box for stage in self.plan.stages]].any(axis=0)
         return ~outcome.standing & ~white_box & (self.plan.first_multi_step() is not None)
 
-    def try_without_limit(self) -> None:
-        """Attacks a few robust examples with a budget that reaches any other input."""
+    def try_without_limit(self, by_example: bool = False) -> None:
+        """Attacks a few robust examples with a budget that reaches any other input.
+
+        Args:
+            by_example: The other attacks were given `epsilons`, so the same form of budget saves a trace.
+        """
         many, threat, (x, labels, _) = self.plan.first_multi_step(), self.session.threat, self._survivors
         # With a feature held fixed, an example may truly be beyond any budget.
         if many is None or not len(x) or not np.all(threat.epsilon):
@@ -182,6 +242,7 @@ class SuiteRunner:
         reach = width * (0.99 if threat.norm == "linf" else math.sqrt(x[0].size))
         self.session.begin("masking checks")
         unlimited = copy.replace(threat, epsilon=reach)
-        found = self._attempt(self.plan.stages[many], 0, self._survivors, unlimited, keep=False)
+        epsilons = reach * np.ones([len(x)] + [1] * (x.ndim - 1)) if by_example else None
+        found = self._attempt(self.plan.stages[many], 0, self._survivors, unlimited, False, epsilons)
         self.evidence.unbounded_tried = len(x)
         self.evidence.unbounded_left = int(is_correct(found.logits, labels).sum())

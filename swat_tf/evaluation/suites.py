@@ -14,6 +14,21 @@ type Attacks = str | Attack | Sequence[Attack]
 
 
 @dataclasses.dataclass(frozen=True)
+class Focus:
+    """Keeps a long attack for the examples that are near a mistake, by the share of their margin closed.
+
+    Attributes:
+        near: An example is attacked if the earlier stages have closed this share.
+        scout: A short attack, which runs first on every example.
+        promising: An example is also attacked if the scout closes this share.
+    """
+
+    near: float
+    scout: Attack | None = None
+    promising: float = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
 class Stage:
     """One attack's place in a plan.
 
@@ -22,6 +37,7 @@ class Stage:
             no gradient. `"all"` is every correctly classified example, which gives the attack's own accuracy.
         transfer: Attack the source model, and try the result on the real one.
         ramps: Let the gradient pass straight through rounding and the like.
+        focus: Narrows what the stage takes.
     """
 
     attack: Attack
@@ -29,6 +45,7 @@ class Stage:
     transfer: bool = False
     ramps: bool = True
     name: str = ""
+    focus: Focus | None = None
 
     @property
     def is_white_box(self) -> bool:
@@ -50,19 +67,18 @@ def _quick() -> list[Stage]:
     return [
         Stage(FGSM(), "all"),
         Stage(APGD(100, give_up=True), "all"),
-        Stage(APGD(60, targets=9, give_up=True)),
+        Stage(APGD(100, targets=9, give_up=True)),
         Stage(ShrinkingPGD(30, targets=3, give_up=True)),
     ]
 
 
 def _standard() -> list[Stage]:
+    *first, short = _quick()
     return [
-        Stage(FGSM(), "all"),
-        Stage(APGD(100), "all"),
-        Stage(APGD(100, targets=9, give_up=True)),
-        Stage(ShrinkingPGD(60, targets=9, give_up=True)),
-        Stage(FAB(100, targets=9, give_up=True)),
-        Stage(Square(5000, give_up=True)),
+        *first,
+        Stage(ShrinkingPGD(60, targets=9, give_up=True), focus=Focus(0.5, short.attack)),
+        Stage(FAB(100, targets=9, give_up=True), focus=Focus(0.4)),
+        Stage(Square(5000, give_up=True), focus=Focus(0.8, Square(100), promising=0.4)),
     ]
 
 
@@ -107,7 +123,8 @@ def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, grad
         notes.append("Gradients pass straight through the model's rounding, casts or `stop_gradient`.")
     if misleading:
         notes.append("The gradients miss part of what the scores do, so black-box attacks were added.")
-        stages = [stage for stage in stages if plan.suite == "custom" or stage.is_white_box]
+        # How near such gradients lead says nothing of where a mistake is.
+        stages = [copy.replace(s, focus=None) for s in stages if plan.suite == "custom" or s.is_white_box]
     if misleading and classifier.has_ramps and classifier.has_own_gradients:
         # A ramp can cancel a true slope, as in x - floor(x).
         stages += [Stage(APGD(30, targets=n), ramps=False, name="own-gradient") for n in (0, 3)]
