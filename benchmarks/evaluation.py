@@ -12,7 +12,7 @@ import side_by_side  # isort: skip (it turns oneDNN on, which must come before T
 import keras
 import numpy as np
 import tensorflow as tf
-from evaluation_bench import main, peak_memory, robust_accuracy
+from evaluation_bench import Bench, main, peak_memory, robust_accuracy
 
 import swat_tf
 from swat_tf.attacks import EAD, PGD, CarliniWagner
@@ -39,6 +39,17 @@ def scaling(bench):
 def suites(bench):
     job = f"Robust accuracy, {len(bench.x)} images, L∞ {EPSILON}"
     bench.compare(job, bench.suites(norm="linf", epsilon=EPSILON))
+
+
+def resnet(bench, robust=10):
+    """One round. The reference's time goes to the images that it can't break, so their number is fixed."""
+    bench, threat = Bench("resnet", bench.options, bench.peer), {"norm": "linf", "epsilon": 8 / 255}
+    x, y = (values[: 20 * robust] for values in bench.test)
+    standing = swat_tf.evaluate(bench.load(), x, y, attacks=[PGD(10)], **threat).robust
+    count = np.searchsorted(np.cumsum(standing), robust) + 1
+    bench.x, bench.y = x[:count], y[:count]
+    job = f"Robust accuracy, ResNet-20, {len(bench.x)} images, L∞ 8/255"
+    side_by_side.compare(job, bench.suites(**threat), 1)
 
 
 def random_model(bench, noise=0.1):
@@ -105,4 +116,5 @@ def certify(bench, count=16, draws=100_000):
 
 
 if __name__ == "__main__":
-    main(__doc__, side_by_side.HEADER, (scaling, suites, random_model, curve, distortion, certify), ["pgd"])
+    jobs = (scaling, suites, resnet, random_model, curve, distortion, certify)
+    main(__doc__, side_by_side.HEADER, jobs, ["pgd"])

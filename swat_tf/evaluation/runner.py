@@ -40,7 +40,7 @@ class Outcome:
         tried: For each stage and example, whether the attack ran.
         broken: For each stage and example, whether the attack found a mistake.
         nearness: The largest share of each example's clean margin that an attack has closed.
-        farthest: The least nearness, before its stage, of an example that a focused stage broke.
+        farthest: The least nearness, before its stage, of an example that a focused or transfer stage broke.
         finished: How many stages ran to their end.
     """
 
@@ -163,7 +163,7 @@ class SuiteRunner:
             outcome.logits[rows[new]] = found.logits[new]
             if keep_inputs:
                 outcome.x[rows[new]] = found.x[new]
-            if stage.focus:
+            if stage.focus or stage.transfer:
                 outcome.farthest = outcome.nearness[rows[new]].min(initial=outcome.farthest)
             closed[rows] = _closed(found.logits, logits[rows], chunk.labels[rows])
             return closed
