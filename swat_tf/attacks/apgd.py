@@ -1,5 +1,8 @@
 """Auto-PGD: PGD with momentum and a step size that halves when progress stalls."""
 
+import functools
+from typing import Any
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -14,7 +17,7 @@ from swat_tf.core.task import Task
 
 _LEAST_PROGRESS = {3: 0.15, 5: 0.25, 10: 0.3, 25: 0.4, 45: 0.55, 60: 0.7}
 # How many times the gain that its gradient promises a run may still make, unless it has come very near.
-_MOST_SURPRISE, _VERY_NEAR = 5.0, 0.9
+_MOST_SURPRISE, _VERY_NEAR = {0: 5.0, 5: 3.0, 15: 2.0, 25: 1.0}, 0.9
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -33,7 +36,7 @@ class APGD(Attack):
             that has settled short of a mistake.
     """
 
-    open_settings = ("targets",)
+    open_settings = ("steps", "targets")
 
     def __init__(
         self, steps: int = 100, *, restarts: int = 1, targets: int = 0, give_up: bool = False
@@ -52,7 +55,8 @@ class APGD(Attack):
         return self.steps >= 5
 
     def perturb(self, task: Task) -> tf.Tensor:
-        return best_of_runs(task, self._start, self._step, self.steps + 1, self.restarts, self.targets)
+        step = functools.partial(self._step, _checkpoint_intervals(self.steps))
+        return best_of_runs(task, self._start, step, self.steps + 1, self.restarts, self.targets)
 
     def _start(self, task: Task, aim: State) -> State:
         x, zeros = task.random_start(), tf.zeros_like(aim["clean"])
@@ -65,7 +69,7 @@ class APGD(Attack):
             "progress": zeros,
         }
 
-    def _step(self, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
+    def _step(self, intervals: tf.Tensor, task: Task, number: tf.Tensor, state: State) -> tuple[Visit, State]:
         ball, x, targeted = task.ball, state["x"], tf.greater(self.targets, 0)
 
         def objective(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -86,7 +90,7 @@ class APGD(Attack):
             "best_x": choose(improved, x, state["best_x"]),
             "best_direction": choose(improved, steepest, state["best_direction"]),
         }
-        interval = tf.gather(_checkpoint_intervals(self.steps), number)
+        interval = tf.gather(intervals, number)
         start, direction, new = _checkpoint(x, steepest, new, interval)
         stepped = ball.project(start + per_example(new["step_size"], x) * direction)
         weight = per_example(tf.where(number > 0, 0.75, 1.0), x)
@@ -95,7 +99,7 @@ class APGD(Attack):
         if self.give_up:
             # The loss at the best point of the ball, were it linear, and then some. A mistake is above 0.
             gain = example_sum(gradient * (ball.clip_to_bounds(ball.center + steepest) - x))
-            new["promise"] = loss + _MOST_SURPRISE * tf.nn.relu(tf.reshape(gain, [-1]))
+            new["promise"] = loss + loops.at_step(_MOST_SURPRISE, number) * tf.nn.relu(tf.reshape(gain, [-1]))
             settled = (tf.maximum(new["promise"], state["promise"]) < 0) & (new["progress"] < _VERY_NEAR)
             behind = loops.is_behind(new["progress"], number, _LEAST_PROGRESS)
             # The margin toward a distant class often stays still on any robust model.
@@ -123,13 +127,9 @@ def _checkpoint(
     )
 
 
-def _checkpoint_intervals(steps: int) -> np.ndarray:
+def _checkpoint_intervals(steps: Any) -> tf.Tensor:
     """For each step, the length of the interval that ends there, or 0. For 100 steps: 22, 41, 57, 70, ..."""
-    intervals = np.zeros(steps + 1, "float32")
-    length, shrink, shortest = (max(steps * percent // 100, 1) for percent in (22, 3, 6))
-    step = length
-    while step <= steps:
-        intervals[step] = length
-        length = max(length - shrink, shortest)
-        step += length
-    return intervals
+    first, shrink, shortest = tf.unstack(tf.maximum(tf.multiply(steps, [22, 3, 6]) // 100, 1))
+    lengths = tf.maximum(first - shrink * tf.range(steps), shortest)
+    ends = tf.minimum(tf.cumsum(lengths), steps + 1)
+    return tf.math.unsorted_segment_sum(tf.cast(lengths, tf.float32), ends, steps + 2)[:-1]

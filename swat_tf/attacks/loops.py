@@ -244,6 +244,12 @@ def is_behind(progress: tf.Tensor, step: tf.Tensor, limits: dict[int, float]) ->
     attack's lie well below the slowest successful runs that we have seen, and
     `benchmarks/evaluation_strength.py giving_up` counts the loss.
     """
-    least = np.zeros(max(limits) + 1, "float32")
-    least[list(limits)] = list(limits.values())
-    return progress < tf.gather(np.maximum.accumulate(least), tf.minimum(step, max(limits)))
+    return progress < at_step(limits, step)
+
+
+def at_step(values: dict[int, float], step: tf.Tensor) -> tf.Tensor:
+    """The value of the last key that `step` has reached, or 0."""
+    table = np.zeros(max(values) + 1, "float32")
+    for first, value in values.items():
+        table[first:] = value
+    return tf.gather(table, tf.minimum(step, max(values)))

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from swat_tf.attacks import PGD, ShrinkingPGD
+from swat_tf.attacks import APGD, PGD
 from swat_tf.classifiers import LoadOptions
 from swat_tf.core.checks import refuse
 from swat_tf.core.threat import Threat
@@ -20,7 +20,7 @@ from swat_tf.session import Columns, Options, Progress, Session
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
-_SCOUT = suites.Stage(ShrinkingPGD(10, targets=1, give_up=True))
+_SCOUT = suites.Stage(APGD(10, give_up=True))
 
 
 def accuracy_curve(

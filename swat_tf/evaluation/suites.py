@@ -67,16 +67,18 @@ def _quick() -> list[Stage]:
     return [
         Stage(FGSM(), "all"),
         Stage(APGD(100, give_up=True), "all"),
-        Stage(APGD(100, targets=9, give_up=True)),
+        Stage(APGD(60, targets=9, give_up=True)),
         Stage(ShrinkingPGD(30, targets=3, give_up=True)),
     ]
 
 
 def _standard() -> list[Stage]:
-    *first, short = _quick()
+    short = ShrinkingPGD(30, targets=3, give_up=True)
     return [
-        *first,
-        Stage(ShrinkingPGD(60, targets=9, give_up=True), focus=Focus(0.5, short.attack)),
+        Stage(FGSM(), "all"),
+        Stage(APGD(100, give_up=True), "all"),
+        Stage(APGD(100, targets=9, give_up=True)),
+        Stage(ShrinkingPGD(60, targets=9, give_up=True), focus=Focus(0.5, short)),
         Stage(FAB(100, targets=9, give_up=True), focus=Focus(0.4)),
         Stage(Square(5000, give_up=True), focus=Focus(0.8, Square(100), promising=0.4)),
     ]
