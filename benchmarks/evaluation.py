@@ -41,7 +41,7 @@ def suites(bench):
     bench.compare(job, bench.suites(norm="linf", epsilon=EPSILON))
 
 
-def resnet(bench, robust=10):
+def resnet(bench, robust=8):
     """One round. The reference's time goes to the images that it can't break, so their number is fixed."""
     bench, threat = Bench("resnet", bench.options, bench.peer), {"norm": "linf", "epsilon": 8 / 255}
     x, y = (values[: 20 * robust] for values in bench.test)

@@ -97,9 +97,11 @@ class APGD(Attack):
         moved = start + weight * (stepped - start) + (1 - weight) * (start - state["previous_x"])
         hopeless = None
         if self.give_up:
-            # The loss at the best point of the ball, were it linear, and then some. A mistake is above 0.
-            gain = example_sum(gradient * (ball.clip_to_bounds(ball.center + steepest) - x))
-            new["promise"] = loss + loops.at_step(_MOST_SURPRISE, number) * tf.nn.relu(tf.reshape(gain, [-1]))
+            # What the best point of the ball would add, were the loss linear. A mistake is above 0.
+            gain = tf.reshape(example_sum(gradient * (ball.clip_to_bounds(ball.center + steepest) - x)), [-1])
+            # A run that falls from its best is jumping between plateaus, whatever its gradient says.
+            gain = tf.maximum(gain, new["best_loss"] - loss)
+            new["promise"] = new["best_loss"] + loops.at_step(_MOST_SURPRISE, number) * gain
             settled = (tf.maximum(new["promise"], state["promise"]) < 0) & (new["progress"] < _VERY_NEAR)
             behind = loops.is_behind(new["progress"], number, _LEAST_PROGRESS)
             # The margin toward a distant class often stays still on any robust model.
