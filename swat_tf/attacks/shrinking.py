@@ -19,8 +19,8 @@ from swat_tf.core.task import Task
 _FIRST_RADIUS = {"linf": 2.0, "l2": 8.0}
 _SHRINKING_SHARE = 0.6
 # The share of the clean margin that a run must have closed where it now is: after two steps, in the wide
-# ball, and within the budget. What is no mistake in the wide ball won't become one as that shrinks.
-_LEAST_EARLY, _LEAST_WIDE, _LEAST_WITHIN = 0.6, 0.95, 0.6
+# ball, and within the budget. What is far from a mistake in the wide ball stays so as that shrinks.
+_LEAST_EARLY, _LEAST_WIDE, _LEAST_WITHIN = 0.5, 0.75, 0.5
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
