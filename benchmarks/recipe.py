@@ -25,7 +25,7 @@ from swat_tf.networks import mlp, small_cnn
 TEST_EXAMPLES = 2000
 # Chosen on held-out training images: the shortest run that is as robust as ours, and the best long one.
 LONG_PGD = {"epochs": 10, "learning_rate": 0.006, "warmup": 0.2, "batch_size": 128}
-SHORT_PGD = {"epochs": 6, "learning_rate": 0.006, "warmup": 0.2, "batch_size": 128}
+SHORT_PGD = {"epochs": 5, "learning_rate": 0.01, "warmup": 0.2, "batch_size": 128}
 
 
 class Problem(NamedTuple):
