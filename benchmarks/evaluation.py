@@ -7,10 +7,9 @@ Our times include tracing, except in `scaling`. The peers get PyTorch's faster m
 
 import functools
 
-import side_by_side  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import keras
 import numpy as np
+import side_by_side
 import tensorflow as tf
 from evaluation_bench import Bench, main, peak_memory, robust_accuracy
 

@@ -6,10 +6,9 @@ import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
-import side_by_side  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
 import keras
 import numpy as np
+import side_by_side
 import subjects
 from peer import Peer
 

@@ -5,8 +5,7 @@ python benchmarks/evaluation_strength.py [JOB ...]
 
 import tempfile
 
-import evaluation_bench  # isort: skip (it turns oneDNN on, which must come before TensorFlow)
-
+import evaluation_bench
 import keras
 import tensorflow as tf
 

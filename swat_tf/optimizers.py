@@ -29,7 +29,7 @@ class Muon(OpenMuon):
     """Keras's Muon (Jordan et al. 2024), extended to convolutions, with defaults for adversarial training.
 
     Each kernel is taken as a matrix of inputs by outputs, and moves along its momentum with the singular
-    values evened out. The last kernel, depthwise kernels, embeddings and all other weights use Adam.
+    values evened out. The last kernel, those with a single row or column, and all other weights use Adam.
 
     Args:
         learning_rate: A number or a schedule.

@@ -69,7 +69,7 @@ def test_weight_decay_follows_the_scheduled_rate_and_spares_what_is_excluded():
 
 def test_decay_grows_with_each_pass_and_spares_pretrained_kernels():
     drawn = keras.initializers.GlorotUniform(0)((100, 50)).numpy()
-    learnt = drawn + np.float32(0.02 * rng.normal(size=(100, 5)) @ rng.normal(size=(5, 50)))
+    learnt = drawn + np.float32(0.05 * rng.normal(size=(100, 5)) @ rng.normal(size=(5, 50)))
     weights = [keras.Variable(value, name="kernel") for value in (drawn, learnt, drawn)]
     optimizer = ScheduledMuon(0.1)
     optimizer.build(weights)

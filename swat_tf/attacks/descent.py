@@ -84,7 +84,8 @@ class PGD(Attack):
         return task.random_start() if self.random_start else task.ball.center
 
     def _start(self, task: Task, aim: State) -> State:
-        return {"x": self._first_point(task), "target": aim["target"]}
+        # A graph drops the clean pass behind `aim` if nothing reads it.
+        return {"x": self._first_point(task)} | ({"target": aim["target"]} if self.targets else {})
 
     def _step(self, task: Task, _: tf.Tensor, state: State) -> tuple[Visit, State]:
         objective = toward(state["target"]) if self.targets else None

@@ -14,7 +14,7 @@ from swat_tf.tf_compat import rewriting
 
 def logits(classifier: LocalClassifier, example_shape: tuple[int, ...], ramps: bool) -> Any | None:
     """`classifier.logits` as a concrete function, or None if there is nothing to gain."""
-    if not (classifier.has_convolutions and shortcuts.apply_here()):
+    if not classifier.has_convolutions:
         return None
     spec = tf.TensorSpec([None, *example_shape])
 

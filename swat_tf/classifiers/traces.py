@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from swat_tf import shortcuts
 from swat_tf.classifiers import Classifier, frozen
 from swat_tf.classifiers.graphs import traced
 from swat_tf.classifiers.local import LocalClassifier
@@ -33,8 +34,11 @@ class Graphs:
         specs = [tf.TensorSpec([None, *values.shape[1:]], values.dtype) for values in batch]
         specs += [tf.TensorSpec(values.shape, values.dtype) for values in shared]
         key = (key, *specs)
+        was_frozen = any(self._frozen.values())
         graph = self._traced.pop(key, None) or traced(function, *specs)
         self._traced[key] = graph
+        if any(self._frozen.values()) and not was_frozen:
+            self._answers_when_frozen = self.answers()
         if len(self._traced) > _MOST_GRAPHS:
             del self._traced[next(iter(self._traced))]
         with self.classifier.errors():
@@ -43,12 +47,12 @@ class Graphs:
     def forward(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
         """The model's logits inside a graph, with short cuts. For `ramps`, see `Classifier.logits`."""
         ramps = ramps and self.classifier.has_ramps
-        if ramps not in self._frozen and isinstance(self.classifier, LocalClassifier):
-            with tf.init_scope():
+        faster = None
+        if isinstance(self.classifier, LocalClassifier) and shortcuts.apply_to([x]):
+            if ramps not in self._frozen:
                 self._frozen[ramps] = frozen.logits(self.classifier, self._example_shape, ramps)
-                if self._frozen[ramps] and self._answers_when_frozen is None:
-                    self._answers_when_frozen = self.answers()
-        return self._padded(x, self._frozen.get(ramps) or (lambda x: self.classifier.logits(x, ramps)))
+            faster = self._frozen[ramps]
+        return self._padded(x, faster or (lambda x: self.classifier.logits(x, ramps)))
 
     def _as_it_is(self, x: tf.Tensor) -> tf.Tensor:
         return self._padded(x, lambda x: self.classifier.logits(x, ramps=False))

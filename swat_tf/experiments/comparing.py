@@ -113,9 +113,8 @@ def compare(
         strategy=strategy,
         workspace=workspace,
     )
-    recipes = {
-        label: _recipe(experiment.preset, method, workspace) for label, method in _labelled(methods).items()
-    }
+    labelled = _labelled(methods, workspace)
+    recipes = {label: _recipe(experiment.preset, method, workspace) for label, method in labelled.items()}
     chosen_seeds = _seeds(seeds, seed_of(None, workspace) if seed is None else seed)
     plan = suites.requested(attacks)
     if epsilons is None and epsilon is None:
@@ -157,7 +156,7 @@ def compare(
     return result
 
 
-def _labelled(methods: Methods) -> dict[str, str | Method]:
+def _labelled(methods: Methods, workspace: Workspace | None) -> dict[str, str | Method]:
     """A name is its own label. An instance has its class's, with what tells it from others of that class."""
     if isinstance(methods, str | Method) or not methods:
         raise ValueError(f"`methods` must be a list of names or `Method`s. Received: {methods!r}.")
@@ -168,20 +167,22 @@ def _labelled(methods: Methods) -> dict[str, str | Method]:
     for method in methods:
         label = str(method)
         if isinstance(method, Method):
-            kin = [_settings(other) for other in methods if type(other) is type(method)]
-            own = [f"{k}={v}" for k, v in _settings(method).items() if any(each[k] != v for each in kin)]
+            kin = [_settings(other, workspace) for other in methods if type(other) is type(method)]
+            settings = _settings(method, workspace)
+            own = [f"{k}={v}" for k, v in settings.items() if any(each[k] != v for each in kin)]
             label = type(method).__name__ + (f"({', '.join(own)})" if own else "")
         uses[label] += 1
         labelled[label if uses[label] == 1 else f"{label} #{uses[label]}"] = method
     return labelled
 
 
-def _settings(method: Any) -> dict[str, str]:
+def _settings(method: Any, workspace: Workspace | None) -> dict[str, str]:
     def shown(value: Any) -> str:
         # A default repr holds a memory address or a layer's running number.
         return type(value).__name__ if repr(value).startswith("<") else repr(value)
 
-    return {name: shown(value) for name, value in constructor_arguments(method, Method).items()}
+    settings = constructor_arguments(method, Method) | (method.defaults_of(workspace) if workspace else {})
+    return {name: shown(value) for name, value in settings.items()}
 
 
 def _recipe(preset: Preset, method: str | Method, workspace: Workspace | None) -> Preset:

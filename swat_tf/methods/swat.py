@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from swat_tf import layers
+from swat_tf.core.configurable import parameters_of
 from swat_tf.methods.base import Batch, Method, MethodOptions, not_negative, tuned
 
 _WEIGHT = tuned("swat_weight", 0.5)
@@ -69,4 +70,6 @@ class SWAT(Method):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Method:
-        return super().from_config({"clean_share": 1.0} | config)
+        parameters = parameters_of(cls.__init__)
+        takes_share = any(p.name == "clean_share" or p.kind is p.VAR_KEYWORD for p in parameters)
+        return super().from_config({"clean_share": 1.0} | config if takes_share else config)

@@ -32,6 +32,10 @@ class Augmentation:
         """How many forms each image can take."""
         return (1 + self.flip) * (2 * self.shift + 1) ** 2
 
+    def describe(self) -> str:
+        """What a folder must share with a run to resume it."""
+        return f"flip={self.flip}, shift={self.shift}, fill={self.fill}"
+
     def __call__(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         if images.shape.rank not in (3, 4):
             raise ValueError(f"Flips and shifts need images. The examples have shape {images.shape[1:]}.")

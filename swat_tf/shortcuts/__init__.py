@@ -3,7 +3,6 @@
 It works on operations, not layers, so it serves live, exported and training graphs alike.
 """
 
-from swat_tf.shortcuts.region import Region
-from swat_tf.tf_compat.onednn import suits_machine as apply_here
+from swat_tf.shortcuts.region import Region, apply_to
 
-__all__ = ["Region", "apply_here"]
+__all__ = ["Region", "apply_to"]

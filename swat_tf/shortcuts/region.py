@@ -14,6 +14,11 @@ _PASSES = ("Identity", "EnsureShape")
 _SHIFTS = ("BiasAdd", "AddV2", "Add")
 
 
+def apply_to(inputs: Sequence[tf.Tensor]) -> bool:
+    """False outside a graph, under XLA, and where a tape may want second derivatives by `inputs`."""
+    return onednn.is_usable() and not gradients.may_need_second_order(inputs)
+
+
 class Region(contextlib.AbstractContextManager["Region"]):
     """The operations that a `with` block adds to a graph.
 
@@ -25,7 +30,7 @@ class Region(contextlib.AbstractContextManager["Region"]):
     @tf.autograph.experimental.do_not_convert
     def __init__(self, inputs: Sequence[tf.Tensor], *, freeze: bool = False) -> None:
         self._inputs, self._freeze = inputs, freeze
-        self._applies = onednn.is_usable() and not gradients.may_need_second_order(inputs)
+        self._applies = apply_to(inputs)
         self._operations: list[tf.Operation] = []
 
     def __enter__(self) -> Region:

@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
-import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,7 +24,7 @@ from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import Metadata
 from swat_tf.storage.workspace import Workspace
 from swat_tf.tf_compat import keras_hooks
-from swat_tf.training import bursts, faults, feeding, recipe, replicas
+from swat_tf.training import bursts, faults, feeding, recipe, replicas, resuming
 from swat_tf.training.checkpoints import Checkpoints
 from swat_tf.training.guard import CollapseGuard
 from swat_tf.training.local_batch import LocalBatch
@@ -224,6 +222,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.loss = loss
             super().compile(optimizer, loss, *args, **options)
+        # A function, because Keras would track and save any metrics that an attribute held.
+        self.compile_again = lambda optimizer: self.compile(optimizer, loss, *args, **options)
         self.identity["optimizer"] = fingerprint.of_config(optimizer)
         self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_config(loss)
 
@@ -275,51 +275,33 @@ class AdversarialModel(keras_hooks.ShardedModel):
         )
         self.network.prepare_to_train(self.is_attacked)
         workspace = None if directory is None else Workspace.at(directory)
-        with self.distribute_strategy.scope():
-            if workspace:
-                self._use_defaults_of(workspace)
-            if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
-
-        usual_size = recipe.default_batch_size(self.optimizer, train, workspace)
-        schedule = recipe.Schedule(recipe.variants(self.classifier, train, augment, steps_per_epoch))
-        between_steps = BetweenSteps(self.progress, self.method.warmup, self.faults, self.guard)
         callbacks = tf.nest.flatten(callbacks or [])
         aim_callbacks(callbacks)
         with contextlib.ExitStack() as stack:
-            if workspace:
-                identity = {
-                    "network": fingerprint.of_config(self.classifier),
-                    **self.identity,
-                    "threat": self.training_threat.to_dict(),
-                    "seed": self.seed,
-                    "data": feeding.fingerprint_of(train),
-                    "validation_data": feeding.fingerprint_of(validation),
-                    "validation": [
-                        self.threat.to_dict(),
-                        self.validation_attack.describe(),
-                        validation_steps,
-                        repr(validation_freq),
-                    ],
-                    "epochs": epochs,
-                    "batch_size": batch_size,
-                    "steps_per_epoch": steps_per_epoch,
-                    "shuffle": shuffle,
-                    "augment": bool(augment),
-                    "augmentation": vars(augment) if dataclasses.is_dataclass(augment) else None,
-                    "class_weight": repr(class_weight),
-                }
-                given = {"data": (train, steps_per_epoch), "validation_data": (validation, validation_steps)}
-                streams = {
-                    name: functools.partial(feeding.digests, data, steps, epochs)
-                    for name, (data, steps) in given.items()
-                    if not isinstance(data, feeding.Arrays | None)
-                }
-                callbacks = [*callbacks, keras.callbacks.History()]
-                callbacks.append(checkpoints := Checkpoints(workspace, callbacks))
-                initial_epoch = max(
-                    initial_epoch, stack.enter_context(checkpoints.resumed(self, identity, streams))
-                )
+            with resuming.defaults_of(workspace, self) if workspace else contextlib.nullcontext():
+                with self.distribute_strategy.scope():
+                    if not self.optimizer.built:
+                        self.optimizer.build(self.trainable_variables)
+                usual_size = recipe.default_batch_size(self.optimizer, train, workspace)
+                if workspace:
+                    call = resuming.Call(
+                        train=train,
+                        validation=validation,
+                        epochs=epochs,
+                        batch_size=batch_size,
+                        shuffle=shuffle,
+                        augment=augment,
+                        class_weight=class_weight,
+                        steps_per_epoch=steps_per_epoch,
+                        validation_steps=validation_steps,
+                        validation_freq=validation_freq,
+                    )
+                    callbacks = [*callbacks, keras.callbacks.History()]
+                    callbacks.append(checkpoints := Checkpoints(workspace, callbacks))
+                    resumed = checkpoints.resumed(self, call.identity(self), call.streams())
+                    initial_epoch = max(initial_epoch, stack.enter_context(resumed))
+            schedule = recipe.Schedule(recipe.variants(self.classifier, train, augment, steps_per_epoch))
+            between_steps = BetweenSteps(self.progress, self.method.warmup, self.faults, self.guard)
             if isinstance(train, feeding.Arrays):
                 train = feeding.weighted_by_class(
                     train, class_weight, self.class_names, self.network.num_classes
@@ -360,18 +342,6 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 stacklevel=2,
             )
         return history
-
-    def _use_defaults_of(self, workspace: Workspace) -> None:
-        """What the user left to us becomes what the folder began with."""
-        for name, value in self.method.defaults_of(workspace).items():
-            setattr(self.method, name, value)
-            self.identity["method"] = fingerprint.of_config(methods.get(self.method))
-            self.train_function = None
-        # An optimizer from our defaults has `as_begun_in`, which gives the folder's if that differs.
-        optimizer = recipe.unwrapped(self.optimizer)
-        if hasattr(optimizer, "as_begun_in") and (earlier := optimizer.as_begun_in(workspace)):
-            compiled = keras.saving.deserialize_keras_object(self.get_compile_config())
-            self.compile(**compiled | {"optimizer": earlier})
 
     def evaluate(
         self,

@@ -45,15 +45,16 @@ class Passes:
             count = tf.shape(self._inputs["clean"])[0]
             self.forwards = {"clean": both.rows(slice(count)), "adversarial": both.rows(slice(count, None))}
         elif name not in self.forwards:
-            self.forwards[name] = self._forward(self._inputs[name])
+            self.forwards[name] = self._forward(self._inputs[name], self._batches[name] is self._examples)
         forward, examples = self.forwards[name], self._batches[name]
         gather = examples.replicas.gather
         return Pass(examples.loss(forward), gather(forward.logits), list(map(gather, forward.features)))
 
-    def _forward(self, x: tf.Tensor) -> Forward:
+    def _forward(self, x: tf.Tensor, is_whole: bool = True) -> Forward:
         statistics = {key: change for key, change in self._changes.items() if not change[0].trainable}
         forward = self._network(x, self._state | statistics, training=True)
-        self._changes |= forward.changes
+        if is_whole:  # A part of the batch may leave a replica with no examples to take statistics of.
+            self._changes |= forward.changes
         return forward
 
     def updates(self) -> Updates:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from swat_tf import classifiers, networks, shortcuts
+from swat_tf import classifiers, networks
 from swat_tf.attacks import (
     APGD,
     EAD,
@@ -25,7 +25,7 @@ from swat_tf.attacks.fab import move_onto_plane
 from swat_tf.classifiers.traces import Graphs
 from swat_tf.core.ball import Ball
 from swat_tf.core.threat import Threat
-from swat_tf.tf_compat import rewriting
+from swat_tf.tf_compat import onednn, rewriting
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
 ATTACKS = [
@@ -132,7 +132,7 @@ def test_padding_the_batch_keeps_the_short_cuts():
     forward = Graphs(classifier, (8, 8, 1)).forward
     graph = tf.function(lambda x: gradient(forward, x), autograph=False).get_concrete_function(x)
     kinds = {node.op for node in rewriting.all_nodes(graph.graph.as_graph_def())}
-    assert ("_MklNativeFusedConv2D" in kinds) == shortcuts.apply_here()
+    assert ("_MklNativeFusedConv2D" in kinds) == onednn.suits_machine()
     np.testing.assert_allclose(graph(x), gradient(model, x), atol=1e-6)
 
 

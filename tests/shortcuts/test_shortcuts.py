@@ -14,9 +14,10 @@ import swat_tf
 from swat_tf import shortcuts
 from swat_tf.classifiers.traces import Graphs, graphs_for
 from swat_tf.shortcuts import winograd
+from swat_tf.tf_compat import onednn
 from tests.support import with_slope
 
-pytestmark = pytest.mark.skipif(not shortcuts.apply_here(), reason="They apply only on an x86 CPU.")
+pytestmark = pytest.mark.skipif(not onednn.suits_machine(), reason="They apply only on an x86 CPU.")
 rng = np.random.default_rng(0)
 
 
@@ -219,6 +220,49 @@ def test_what_cannot_be_inlined_keeps_its_gradient(middle):
     graphs = Graphs(opened(lambda x: inner(x)), IMAGES.shape[1:])
     ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
     assert_close(ours, logits_and_gradient(model)(tf.constant(IMAGES)))
+
+
+class OwnSlope(layers.Layer):
+    """Takes a gradient as it predicts, as a layer that purifies its input does."""
+
+    def call(self, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            energy = tf.sin(x)
+        return x + tape.gradient(energy, x, unconnected_gradients="zero")
+
+
+@pytest.mark.parametrize(
+    "first", [OwnSlope, lambda: layers.Conv2D(3, 1, dtype="mixed_float16")], ids=["tape", "float16"]
+)
+def test_a_model_that_needs_a_tape_is_frozen_as_it_predicts(first):
+    model = keras.Sequential(
+        [keras.Input((13, 10, 3)), first(), layers.Conv2D(4, 3, 3), layers.Flatten(), layers.Dense(3)]
+    )
+    classifier = opened(model)
+    graphs = Graphs(classifier, IMAGES.shape[1:])
+    ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
+    expected = graphs.run("own", logits_and_gradient(classifier.logits), (IMAGES,))
+    for own, other in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(own, other, atol=2e-3)
+    np.testing.assert_allclose(ours[0], model(IMAGES), atol=2e-2)
+
+
+def test_an_attack_may_keep_its_tape_or_compile_the_model():
+    model = residual_network()
+    graphs = Graphs(opened(model), IMAGES.shape[1:])
+    expected = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
+
+    def persistent(x):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            logits = graphs.forward(x)
+            value = logits[:, 0]
+        return logits, tape.gradient(value, x)
+
+    compiled = tf.function(logits_and_gradient(graphs.forward), autograph=False, jit_compile=True)
+    assert_close(graphs.run("persistent", persistent, (IMAGES,)), expected)
+    assert_close(graphs.run("compiled", lambda x: compiled(x), (IMAGES,)), expected)
 
 
 def test_a_variable_that_no_list_of_weights_shows_is_frozen_again_when_it_changes():

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.python.ops.handle_data_util import get_resource_handle_data
 
 from swat_tf.tf_compat import datasets, keras_hooks, rewriting, runtime
+from swat_tf.tf_compat.muon import OpenMuon
 from tests.support import linear_model, linear_problem, two_replicas
 
 WEIGHTS, BIASES, X, Y = linear_problem(count=6)
@@ -99,6 +100,20 @@ def test_fit_builds_through_our_hook_and_marks_its_own_validation():
     model.fit(X[:5], Y[:5], batch_size=5, validation_data=(X, Y), verbose=0)
     model.evaluate(X, Y, verbose=0)
     assert calls == [True, False]
+
+
+def test_muon_asks_us_what_to_orthogonalise_and_leaves_decay_to_us():
+    class OnlyFirst(OpenMuon):
+        def orthogonalises(self, variable):
+            return self.place_of(variable) == 0
+
+    weights = [keras.Variable(np.ones((2, 2), "float32"), name=name) for name in ("first", "second")]
+    optimizer = OnlyFirst(learning_rate=0.1, weight_decay=1.0, adam_weight_decay=1.0, adam_lr_ratio=1)
+    optimizer.exclude_from_weight_decay(var_names=["second"])
+    optimizer.apply([tf.eye(2)] * 2, weights)
+    assert optimizer.model_variables == weights and list(map(optimizer.may_decay, weights)) == [True, False]
+    np.testing.assert_allclose(weights[1].numpy(), 1 - 0.1 * np.eye(2), atol=1e-5)
+    assert weights[0][0, 1] == 1 and 0.95 < weights[0][0, 0] < 1
 
 
 def test_weights_can_be_saved_in_memory(tmp_path):

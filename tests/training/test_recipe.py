@@ -164,9 +164,33 @@ def test_a_folder_from_before_the_recipe_goes_on_with_adam_and_the_old_loss(tmp_
     fit(old, x, y, epochs=2, batch_size=None, directory=tmp_path / "old", callbacks=[keep])
     manifest = json.loads((tmp_path / "kept" / MANIFEST).read_text()) | {"format_version": 1, "defaults": {}}
     (tmp_path / "kept" / MANIFEST).write_text(json.dumps(manifest))
-    new = default(mlp())
+    new = default(mlp(), metrics=[lambda _, logits: logits[:, 0]])
+    today = new.optimizer, new.method.weight, dict(new.identity)
+    with pytest.raises(ValueError, match="differs in epochs"):
+        fit(new, x, y, epochs=3, batch_size=None, directory=tmp_path / "kept")
+    assert (new.optimizer, new.method.weight, new.identity) == today
     fit(new, x, y, epochs=2, batch_size=None, directory=tmp_path / "kept")
     assert_same_weights(new, old)
+
+
+def test_a_clean_pass_on_part_of_the_batch_leaves_no_statistics():
+    x, y = np.tile(X, (4, 1))[:128], np.tile(Y, 4)[:128]
+    with two_replicas().scope():
+        norm = keras.layers.BatchNormalization(momentum=0.5)
+        classifier = keras.Sequential([keras.Input((6,)), norm, keras.layers.Dense(3)])
+        model = swat_tf.AdversarialModel(classifier, 1e-6)
+        model.compile()
+    fit(model, x, y, batch_size=128, shuffle=False)
+    np.testing.assert_allclose(norm.moving_mean.numpy(), x.mean(0) / 2, atol=1e-4)
+
+
+def test_a_subclass_with_its_own_arguments_loads():
+    class Doubled(methods.SWAT):
+        def __init__(self, half=1.0):
+            super().__init__(2 * half)
+            self.half = half
+
+    assert Doubled.from_config(Doubled(3.0).get_config()).weight == 6
 
 
 def test_the_clean_terms_cover_the_first_part_of_the_batch():

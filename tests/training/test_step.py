@@ -44,7 +44,7 @@ def test_swat_descends_the_whole_loss_by_finite_differences():
         WEIGHTS.shape
     )
     method = methods.SWAT(
-        2.0, clean_weight=1, distance=layers.LogitPairing(), attack=attacks.FGSM(), warmup=0
+        2.0, clean_weight=1, clean_share=1, distance=layers.LogitPairing(), attack=attacks.FGSM(), warmup=0
     )
     model, history = after_one_batch(method)
     np.testing.assert_allclose(model.classifier.get_weights()[0], WEIGHTS - 0.1 * gradient, atol=1e-6)
