@@ -167,6 +167,7 @@ class Subject:
             ignore_columns=request.ignore_columns,
             unseen=request.unseen,
         )
+        shell.describe_data(self.data)
 
     @property
     def model_name(self) -> str:

@@ -68,7 +68,9 @@ def prepare(request: Request, **further: Any) -> Setup:
     }
     from swat_tf.experiments.setup import for_training
 
-    return for_training(**vars(request) | parsed | further)
+    job = for_training(**vars(request) | parsed | further)
+    shell.describe_data(job.data)
+    return job
 
 
 def strategy() -> tf.distribute.Strategy:

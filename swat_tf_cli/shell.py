@@ -41,6 +41,11 @@ def say(label: str, style: str, message: object) -> None:
     messages.print(Text.assemble((f"{label}: ", style), line))
 
 
+def describe_data(data: object) -> None:
+    for line in str(data).splitlines():
+        say("Data", "bold", line)
+
+
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     """Turns bad input, a failed write or a lost server into one line and a non-zero exit."""
 

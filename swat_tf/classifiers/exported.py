@@ -78,7 +78,7 @@ def open_folder(folder: Path, *, version: int | None = None, **options: Any) -> 
         raise ValueError(f"{folder} has no version {version}. It has {sorted(filter(None, found))}.")
     path = found[version]
     record = path / exports.METADATA_FILE
-    document = documents.read(record, exports.KIND) if record.exists() else None
+    document = documents.parse(record, exports.unstamp) if record.exists() else None
     classifier = from_loaded(_load(path), document, [_digest(path)], **options)
     classifier.version = version
     return classifier
@@ -97,7 +97,7 @@ def from_loaded(
         return LiveClassifier(loaded, **options)
     if document is None and exports.METADATA_SIGNATURE in loaded.signatures:
         reply = loaded.signatures[exports.METADATA_SIGNATURE](**{exports.UNUSED: tf.constant([""])})
-        document = documents.loads(reply[exports.METADATA].numpy()[0], exports.KIND)
+        document = exports.unstamp(documents.loads(reply[exports.METADATA].numpy()[0]))
     name = base.pick_signature(loaded.signatures, signature, ours=document is not None)
     if document is not None and name == exports.LOGITS_SIGNATURE:
         options["probabilities"] = False

@@ -9,6 +9,7 @@ import numpy as np
 type Split = tuple[np.ndarray, np.ndarray]
 
 MAX_VALUES = 4_000_000_000  # In one split: 16 GB as float32.
+_MOST_LISTED = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,6 +44,22 @@ class Data:
     @property
     def num_classes(self) -> int:
         return len(self.class_names or ()) or 1 + max(int(y.max()) for _, y in self._splits)
+
+    def __str__(self) -> str:
+        """What was read: each part's size, and its examples in each class."""
+        lines = []
+        for part, split in (("training", self.train), ("test", self.test)):
+            if split is not None:
+                found, counts = np.unique(split[1], return_counts=True)
+                names = self.class_names or range(self.num_classes)
+                classes = [f"{names[label]} {count:,}" for label, count in zip(found, counts, strict=True)]
+                more = len(classes) - _MOST_LISTED
+                part = f"{part} " * (self.test is not None)
+                lines.append(
+                    f"{len(split[1]):,} {part}examples of {'×'.join(map(str, self.input_shape))} values: "
+                    f"{', '.join(classes[:_MOST_LISTED])}{f' and {more:,} more classes' * (more > 0)}."
+                )
+        return "\n".join(lines)
 
     @property
     def _splits(self) -> list[Split]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from swat_tf.data.containers import Data, Stored
 from swat_tf.data.examples import as_inputs, as_labels
-from swat_tf.data.readers import catalog, idx, images, npz, tables
+from swat_tf.data.readers import catalog, idx, images, npz, pixels, tables
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 _SAMPLE_NAMES = ("fashionmnistsample", "fmnistsample")
@@ -32,6 +32,7 @@ def load(
     test_only: bool = False,
     pixel_range: tuple[float, float] = (0.0, 1.0),
     image_shape: Sequence[int] | None = None,
+    image_reading: int = pixels.LATEST_READING,
     label_column: str | None = None,
     feature_columns: Sequence[str] | None = None,
     ignore_columns: Sequence[str] = (),
@@ -48,6 +49,8 @@ def load(
         pixel_range: What 0 and 255 become in 8-bit images. Other values are never rescaled.
         image_shape: `(height, width)` or `(height, width, channels)`, to which image files and images from
             tensorflow-datasets are brought.
+        image_reading: 2 shows images as a viewer does, and resizes them as Keras does. Give 1 for a model
+            that was trained on what swat-tf 0.1.0 read.
         label_column: A table's column of labels. By default, the one named label, class, target or y.
         feature_columns: A table's input columns, in the model's order. By default, all the others.
         ignore_columns: Columns to leave out of that default, such as an ID.
@@ -58,12 +61,16 @@ def load(
     """
     if not pixel_range[0] < pixel_range[1]:
         raise ValueError(f"`pixel_range` must be (lowest, highest). Received: {pixel_range}.")
+    if image_reading not in range(pixels.FIRST_READING, pixels.LATEST_READING + 1):
+        raise ValueError(f"`image_reading` must be 1 or 2. Received: {image_reading!r}.")
     path = Path(source).expanduser()
     spelling = "" if path.exists() else re.sub(r"[-_ ]", "", str(source).lower())
     if spelling in _SAMPLE_NAMES:
         stored = npz.read(SAMPLE)
     elif not path.exists():
-        stored = catalog.read(_WELL_KNOWN.get(spelling, str(source)), data_dir, image_shape, test_only)
+        stored = catalog.read(
+            _WELL_KNOWN.get(spelling, str(source)), data_dir, image_shape, test_only, image_reading
+        )
     elif path.suffix.lower() == ".npz":
         stored = npz.read(path)
     elif table_files := tables.find(path):
@@ -73,7 +80,7 @@ def load(
     elif idx_files := idx.find(path):
         stored = idx.read(idx_files)
     else:
-        stored = images.read(path, image_shape, test_only)
+        stored = images.read(path, image_shape, test_only, class_names, image_reading)
 
     raw = {"test": stored.splits["test"]} if test_only and "test" in stored.splits else stored.splits
     _check_parts(stored, source)

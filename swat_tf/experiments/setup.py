@@ -14,11 +14,12 @@ from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.core.configurable import constructor_arguments
 from swat_tf.core.threat import Threat
 from swat_tf.data import Data, Split, held_out, load, subsample
+from swat_tf.data.readers.pixels import LATEST_READING
 from swat_tf.data.stream import Source
 from swat_tf.methods import Method
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
-from swat_tf.storage.exports import RECORDED, Metadata
+from swat_tf.storage.exports import IMAGE_READING, RECORDED, Metadata
 from swat_tf.storage.workspace import Workspace
 
 
@@ -32,6 +33,7 @@ class Setup:
     model_file: Path | None
     label_column: str | None = None
     held_out: held_out.Rule | None = None
+    image_reading: int = LATEST_READING
 
     @property
     def train(self) -> Split:
@@ -47,7 +49,9 @@ class Setup:
     def details(self) -> dict[str, Any]:
         """What an export must record for `for_testing` to read data in the same way."""
         columns = {"feature_names": self.data.feature_names, "label_column": self.label_column}
-        details = {**(columns if self.data.feature_names else {}), "held_out": self.held_out}
+        details: dict[str, Any] = {**(columns if self.data.feature_names else {}), "held_out": self.held_out}
+        if len(self.data.input_shape) > 1 and self.image_reading != LATEST_READING:
+            details[IMAGE_READING] = self.image_reading
         return {name: value for name, value in details.items() if value}
 
 
@@ -86,6 +90,8 @@ def for_training(
     if saved and not bounds_are_known:
         saved.check_default_bounds()
     threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None)
+    reading = recorded.details.get(IMAGE_READING, LATEST_READING)
+    reading = Workspace(folder).default(IMAGE_READING, reading) if folder else reading
     loaded = load(
         data or (recipe and recipe.data) or "",
         class_names=class_names or recorded.class_names,
@@ -93,6 +99,7 @@ def for_training(
         ignore_columns=ignore_columns or (),
         pixel_range=_pixel_range(threat.bounds),
         image_shape=image_shape or (_image_shape(saved.input_shape) if saved else None),
+        image_reading=reading,
     )
     if loaded.train is None:
         raise ValueError("The data has a test part only. Give a source with training examples.")
@@ -114,7 +121,7 @@ def for_training(
     loaded = copy.replace(loaded, train=subsample(train, train_examples), test=test, bounds=limits)
     # A fault in the test part would otherwise come to light only after training.
     Source(*test, Threat(recipe.epsilon, threat.norm, limits)).read_all(loaded.num_classes, None)
-    return Setup(loaded, recipe, threat.norm, model_file, label_column, rule)
+    return Setup(loaded, recipe, threat.norm, model_file, label_column, rule, reading)
 
 
 def for_testing(
@@ -140,6 +147,7 @@ def for_testing(
         class_names=names,
         pixel_range=pixel_range,
         image_shape=image_shape or _image_shape(classifier.input_shape),
+        image_reading=record.details.get(IMAGE_READING, LATEST_READING),
         label_column=label_column or record.details.get("label_column"),
         feature_columns=record.details.get("feature_names"),
         ignore_columns=ignore_columns or (),

@@ -118,7 +118,7 @@ def _document(
         "precision": classifier.precision,
         "fingerprint": classifier.fingerprint(),
     }
-    return documents.dumps(documents.stamp(exports.KIND, contents))
+    return documents.dumps(documents.stamp(exports.KIND, contents, exports.FORMAT_VERSION))
 
 
 def _archive(

@@ -14,9 +14,13 @@ def dumps(value: Any) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY) + b"\n"
 
 
+def loads(text: bytes) -> Any:
+    return orjson.loads(text)
+
+
 def plain(value: Any) -> Any:
     """The value as it would be read back: lists, dictionaries, text and numbers."""
-    return orjson.loads(dumps(value))
+    return loads(dumps(value))
 
 
 def stamp(kind: str, contents: dict[str, Any], version: int = 1) -> dict[str, Any]:
@@ -36,10 +40,6 @@ def unstamp(kind: str, document: Any, latest: int = 1) -> dict[str, Any]:
     return {key: value for key, value in document.items() if key not in ("format", "format_version")}
 
 
-def loads(text: bytes, kind: str) -> dict[str, Any]:
-    return unstamp(kind, orjson.loads(text))
-
-
 def write(path: Location, kind: str, contents: dict[str, Any]) -> None:
     atomic.write_bytes(path, dumps(stamp(kind, contents)))
 
@@ -51,6 +51,6 @@ def read(path: Location, kind: str) -> dict[str, Any]:
 def parse[Parsed](path: Location, parser: Callable[[Any], Parsed]) -> Parsed:
     """Gives a file's JSON to `parser`, and names the file in any error."""
     try:
-        return parser(orjson.loads(Path(path).expanduser().read_bytes()))
+        return parser(loads(Path(path).expanduser().read_bytes()))
     except ValueError as error:
         raise ValueError(f"Can't read {path}: {error}") from None

@@ -2,13 +2,16 @@
 
 import dataclasses
 import enum
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from swat_tf.core.threat import Threat
 from swat_tf.storage import documents
 
-KIND = "export"
+KIND, FORMAT_VERSION = "export", 2
+# In `details`, for a model that was trained on another reading of image files than the latest.
+IMAGE_READING = "image_reading"
 # TensorFlow keeps `assets.extra` for files that neither it nor TensorFlow Serving needs.
 METADATA_FILE = Path("assets.extra", "swat_tf.json")
 
@@ -70,6 +73,19 @@ class Metadata:
     def from_dict(cls, stored: dict[str, Any]) -> Metadata:
         threat, names = stored["threat"], stored["class_names"]
         return cls(threat and Threat(**threat), names and tuple(names), stored["details"])
+
+
+def unstamp(document: Any) -> dict[str, Any]:
+    """The contents of an export's record, brought up to the latest format."""
+    contents = documents.unstamp(KIND, document, FORMAT_VERSION)
+    if document["format_version"] == 1:
+        contents["details"] |= first_reading(contents["input_shape"])
+    return contents
+
+
+def first_reading(example_shape: Sequence[int | None]) -> dict[str, int]:
+    """What a model of format 1 left unsaid."""
+    return {IMAGE_READING: 1} if len(example_shape) in (2, 3) else {}
 
 
 def check_details(details: dict[str, Any] | None) -> None:

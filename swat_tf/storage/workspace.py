@@ -22,9 +22,10 @@ FORMAT_VERSION = 3
 _ANSWERS, _UNFINISHED = "answers", "unfinished"
 # Format 1 kept its answers here, attacked inputs and all.
 _OLD_ANSWERS = "batches"
-# The defaults of `compile()` and of the methods, while manifests didn't record them.
+# The defaults of `compile()`, the methods and `data.load`, while manifests didn't record them.
 _UNRECORDED_BEFORE_3 = {
     "optimizer": "adam",
+    "image_reading": 1,
     "warmup": 0.2,
     "swat_weight": 2.0,
     "swat_clean_weight": 0.25,

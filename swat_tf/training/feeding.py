@@ -196,10 +196,11 @@ def _is_stream(x: Any) -> bool:
 
 def _first_batch(stream: Any, strategy: tf.distribute.Strategy) -> tuple[Any, tuple[Any, Any, Any]]:
     """The stream with nothing used up, and its first `(x, y, sample_weight)`."""
-    batch = next(iter(stream), None)
+    batch = next(iter(elements(stream)), None)
     if batch is None:
         raise ValueError("There are no examples.")
-    if hasattr(stream, "__next__"):
+    # Keras's older image loaders are iterators too, and never end as such.
+    if hasattr(stream, "__next__") and not isinstance(stream, keras.utils.PyDataset):
         stream = _chained(batch, stream)
     elif isinstance(stream, tf.distribute.DistributedDataset):
         batch = strategy.experimental_local_results(batch)[0]

@@ -21,7 +21,7 @@ from swat_tf.core.threat import Bounds, Threat
 from swat_tf.methods.base import Updates
 from swat_tf.storage import atomic, documents, fingerprint
 from swat_tf.storage.atomic import Location
-from swat_tf.storage.exports import Metadata
+from swat_tf.storage.exports import Metadata, first_reading
 from swat_tf.storage.workspace import Workspace
 from swat_tf.tf_compat import keras_hooks
 from swat_tf.training import bursts, faults, feeding, recipe, replicas, resuming
@@ -33,7 +33,7 @@ from swat_tf.training.network import Forward, Network
 from swat_tf.training.progress import BetweenSteps, Progress
 from swat_tf.training.step import Step
 
-FORMAT = "adversarial model"
+FORMAT, FORMAT_VERSION = "adversarial model", 2
 # Stands in for an axis whose length varies.
 TRIAL_LENGTH = 32
 
@@ -98,6 +98,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
         self.faults = faults.FaultRecord()
         self.logs = Logs()
         self.example_shape: tuple[int, ...] | None = None
+        self._has_first_reading = False
         self._validating = False
         self._bursts: bursts.Bursts | None = None
 
@@ -110,9 +111,10 @@ class AdversarialModel(keras_hooks.ShardedModel):
     def metadata(self) -> Metadata:
         settings = constructor_arguments(self.method, methods.Method)
         plain = {name: _plain(value) for name, value in settings.items()}
-        return Metadata(
-            self.threat, self.class_names, {"method": type(self.method).__name__, "settings": plain}
-        )
+        details: dict[str, Any] = {"method": type(self.method).__name__, "settings": plain}
+        if self._has_first_reading:
+            details |= first_reading(self.example_shape or ())
+        return Metadata(self.threat, self.class_names, details)
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
         if self.example_shape is not None:
@@ -503,12 +505,15 @@ class AdversarialModel(keras_hooks.ShardedModel):
         settings = {**self.threat.to_dict(), "seed": self.seed, "class_names": names, "name": self.name}
         if self.training_threat != self.threat:
             settings["training_epsilon"] = self.training_threat.epsilon
-        return documents.stamp(FORMAT, config | settings)
+        # The formats differ only in how image files were read for the model.
+        return documents.stamp(FORMAT, config | settings, 1 if self._has_first_reading else FORMAT_VERSION)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> AdversarialModel:
-        config = documents.unstamp(FORMAT, config)
-        return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
+        stored = documents.unstamp(FORMAT, config, FORMAT_VERSION)
+        model = cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in stored.items()})
+        model._has_first_reading = config["format_version"] == 1
+        return model
 
 
 def _plain(setting: Any) -> Any:

@@ -62,7 +62,7 @@ class SearchFolder(Workspace):
         if not versions:
             return None
         newest = versions[max(versions)]
-        stored = documents.read(newest / exports.METADATA_FILE, exports.KIND)
+        stored = documents.parse(newest / exports.METADATA_FILE, exports.unstamp)
         same = documents.dumps({name: stored["details"].get(name) for name in details}) == documents.dumps(
             details
         )

@@ -68,11 +68,11 @@ def test_a_second_command_is_told_that_the_folder_is_in_use(tmp_path, table):
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as first:
         try:
-            lines = [first.stderr.readline() for _ in range(2)]
+            lines = [first.stderr.readline() for _ in range(4)]
             second = invoke(*arguments)
         finally:
             first.kill()
-    assert [line.split(":")[0] for line in lines] == ["Epoch 1/9999", "Epoch 2/9999"]
+    assert [line.split(":")[0] for line in lines] == ["Data", "Data", "Epoch 1/9999", "Epoch 2/9999"]
     assert second.exit_code == 1 and "is in use by another run" in second.stderr
 
 

@@ -3,34 +3,17 @@ import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from swat_tf import data
 from swat_tf.data import containers
-from tests.data.writers import idx_bytes
+from tests.data.writers import PIXELS, SCALED, assert_split, idx_bytes
 
-RANDOM = np.random.default_rng(0)
-PIXELS = RANDOM.integers(256, size=(6, 5, 4), dtype=np.uint8)
-SCALED = PIXELS[..., None] / np.float32(255)
 LABELS = np.array([0, 1, 2, 2, 1, 0], np.uint8)
-
-
-def assert_split(split, x, y):
-    assert (split[0].dtype, split[1].dtype) == ("float32", "int32")
-    np.testing.assert_array_equal(split[0], x, strict=False)
-    assert split[0].shape == x.shape
-    np.testing.assert_array_equal(split[1], y)
 
 
 def load_npz(tmp_path, arrays, **options):
     np.savez(tmp_path / "data.npz", **arrays)
     return data.load(tmp_path / "data.npz", **options)
-
-
-def write_images(folder, files):
-    for name, pixels in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(folder / name)
 
 
 def test_the_sample_is_balanced_real_fashion_mnist():
@@ -155,65 +138,6 @@ def test_a_huge_npz_is_refused_from_its_header(tmp_path):
                 np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(ValueError, match="over the limit"):
         data.load(tmp_path / "data.npz")
-
-
-def test_image_folders_keep_one_class_order(tmp_path):
-    names = [
-        "train/cat/a.png",
-        "train/dog/a.PNG",
-        "train/emu/deep/a.bmp",
-        "test/emu/a.png",
-        "test/.cache/a.png",
-    ]
-    write_images(tmp_path, dict(zip(names, PIXELS, strict=False)))
-    (tmp_path / "train/cat/Thumbs.db").write_text("")
-    (tmp_path / "train/cat/._a.png").write_text("")
-    loaded = data.load(tmp_path)
-    assert loaded.class_names == ("cat", "dog", "emu")
-    assert_split(loaded.train, SCALED[:3], [0, 1, 2])
-    assert_split(loaded.test, SCALED[3:4], [2])
-    assert_split(data.load(tmp_path, test_only=True).test, SCALED[3:4], [2])
-    assert_split(data.load(tmp_path / "test", class_names=["dog", "emu", "cat"]).evaluation, SCALED[3:4], [1])
-    with pytest.raises(ValueError, match="'emu'"):
-        data.load(tmp_path, class_names=["cat", "dog"])
-
-
-def test_a_class_may_be_called_train(tmp_path):
-    write_images(tmp_path, {"car/a.png": PIXELS[0], "train/a.png": PIXELS[1]})
-    assert data.load(tmp_path).class_names == ("car", "train")
-
-
-def test_mixed_sizes_and_colours(tmp_path):
-    red = np.full((8, 8, 4), (255, 0, 0, 255), np.uint8)
-    write_images(tmp_path, {"a/grey.png": PIXELS[0], "b/red.png": red})
-    with pytest.raises(ValueError, match=r"grey.png is 5×4.*red.png is 8×8.*image_shape"):
-        data.load(tmp_path)
-    expected = np.stack([SCALED[0].repeat(3, axis=2), np.full((5, 4, 3), (1, 0, 0))])
-    assert_split(data.load(tmp_path, image_shape=(5, 4)).train, expected, [0, 1])
-    assert data.load(tmp_path, image_shape=(5, 4, 1)).input_shape == (5, 4, 1)
-
-
-def test_large_image_files_keep_their_order_and_their_errors(tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(12, 64, 64, 3), dtype=np.uint8)
-    write_images(tmp_path, {f"a/{number:02}.png": image for number, image in enumerate(pixels)})
-    assert_split(data.load(tmp_path).train, pixels / np.float32(255), np.zeros(12))
-    (tmp_path / "a/07.png").write_bytes((tmp_path / "a/07.png").read_bytes()[:5000])
-    with pytest.raises(ValueError, match=r"07\.png can't be read"):
-        data.load(tmp_path)
-
-
-def test_bad_image_folders(tmp_path):
-    with pytest.raises(ValueError, match="one subfolder per class"):
-        data.load(tmp_path)
-    write_images(tmp_path, {"a/deep.png": PIXELS[0].astype(np.uint16) * 257})
-    with pytest.raises(ValueError, match="more than 8 bits"):
-        data.load(tmp_path)
-    write_images(tmp_path, {"a/deep.png": PIXELS[0]})
-    with pytest.raises(ValueError, match="over the limit"):
-        data.load(tmp_path, image_shape=(100_000, 100_000))
-    (tmp_path / "a/deep.png").write_bytes((tmp_path / "a/deep.png").read_bytes()[:50])
-    with pytest.raises(ValueError, match=r"deep\.png can't be read"):
-        data.load(tmp_path)
 
 
 def test_holding_out_is_seeded_stratified_and_loses_nothing():

@@ -199,7 +199,7 @@ class ServedClassifier(Classifier):
             )
             return reply.item()
 
-        return documents.loads(self._connection.retrying(attempt), exports.KIND)
+        return exports.unstamp(documents.loads(self._connection.retrying(attempt)))
 
 
 def _connect(address: Address, settings: Settings) -> Connection:

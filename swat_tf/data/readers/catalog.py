@@ -13,14 +13,18 @@ import numpy as np
 from PIL import Image
 
 from swat_tf.data.containers import Split, Stored, check_size
-from swat_tf.data.readers import images
+from swat_tf.data.readers import pixels
 
 PROBE_SECONDS = 6.0
 _NAME = re.compile(r"[A-Za-z]\w*(/[\w.+-]+)?(:[\d.*]+)?")
 
 
 def read(
-    name: str, data_dir: str | os.PathLike[str] | None, image_shape: Sequence[int] | None, test_only: bool
+    name: str,
+    data_dir: str | os.PathLike[str] | None,
+    image_shape: Sequence[int] | None,
+    test_only: bool,
+    reading: int,
 ) -> Stored:
     builder = _builder(name, data_dir)
     keys = builder.info.supervised_keys or ("image", "label")
@@ -29,7 +33,7 @@ def read(
             f"{name} does not pair one array of numbers with one class. Save what you need as .npz."
         )
     if image_shape is not None:
-        images.check_shape(image_shape)
+        pixels.check_shape(image_shape)
     shape = _example_shape(builder.info.features[keys[0]], image_shape, name)
     if not builder.is_prepared():
         _prepare(builder)
@@ -37,7 +41,7 @@ def read(
     for split in ("test", "validation", "train"):
         part = "train" if split == "train" else "test"
         if split in builder.info.splits and part not in splits and not (test_only and splits):
-            x, y = _read_split(builder, split, keys, shape)
+            x, y = _read_split(builder, split, keys, shape, reading)
             if y.max() >= 0:  # A test set whose labels are secret has −1 for each.
                 splits[part] = x, y
     if not splits:
@@ -124,14 +128,14 @@ def _answers(url: str) -> bool:
     return answered.is_set()
 
 
-def _read_split(builder: Any, split: str, keys: Sequence[str], shape: tuple[int, ...]) -> Split:
+def _read_split(builder: Any, split: str, keys: Sequence[str], shape: tuple[int, ...], reading: int) -> Split:
     check_size((builder.info.splits[split].num_examples, *shape), builder.name)
     pairs = builder.as_dataset(split=split).map(lambda example: (example[keys[0]], example[keys[1]]))
     if tuple(builder.info.features[keys[0]].shape) == shape:
         batches = list(pairs.batch(1024).as_numpy_iterator())
     else:
         batches = [
-            (images.conform(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x), shape)[None], [y])
+            (pixels.conform(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x), shape, reading)[None], [y])
             for x, y in pairs.as_numpy_iterator()
         ]
     return np.concatenate([x for x, _ in batches]), np.concatenate([y for _, y in batches])
