@@ -167,7 +167,8 @@ class Subject:
             ignore_columns=request.ignore_columns,
             unseen=request.unseen,
         )
-        shell.describe_data(self.data)
+        # Once, and only when work begins, so that bad input still gets one line.
+        self._describe = functools.cache(functools.partial(shell.describe_data, self.data))
 
     @property
     def model_name(self) -> str:
@@ -187,7 +188,12 @@ class Subject:
         request = self.request
         # The library can't see these settings in a model that is already open.
         reading = {None: "", True: "-of-probabilities", False: "-of-logits"}[request.probabilities]
-        with shell.progress_bar() as progress:
+        with shell.progress_bar() as bar:
+
+            def progress(done: float, total: float | None, label: str) -> None:
+                self._describe()
+                bar(done, total, f"{part}: {label}")
+
             return function(
                 self.classifier,
                 *self.data.evaluation,
@@ -198,7 +204,7 @@ class Subject:
                 seed=request.seed,
                 unseen=request.unseen or self.data.test is not None,
                 directory=self.workspace and self.workspace.part(part + reading),
-                progress=lambda done, total, label: progress(done, total, f"{part}: {label}"),
+                progress=progress,
                 **arguments,
             )
 

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -99,7 +100,7 @@ def test_the_example_gate_reads_the_data_by_the_record_and_shows_no_log_noise(fi
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
 
     assert run.returncode == 0, run.stderr
-    assert [line.split(":")[0] for line in run.stderr.splitlines()] == ["Report", "Passed"]
+    assert [line.split(":")[0] for line in run.stderr.splitlines()] == ["Data", "Report", "Passed"]
     assert run.stdout.startswith(f"Robust accuracy {expected:.1%}") and "[red]ant" in run.stdout
     result = swat_tf.results.load(tmp_path / "robustness" / "result.json")
     assert result.threat == Threat(0.08, "l2") and list(result.robust) == list(L2 > 0.08)
@@ -187,7 +188,7 @@ def test_a_folder_that_lacks_a_class_needs_the_order(images, tmp_path):
 
     (folder / "bright").rename(folder / "10")
     (folder / "mid").rename(folder / "9")
-    (folder / "8").mkdir()
+    shutil.copytree(folder / "9", folder / "8")
     assert "as text and as numbers" in invoke(*arguments).stderr
 
 

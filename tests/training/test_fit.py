@@ -167,7 +167,7 @@ def test_a_training_folder_in_format_1_goes_on(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     with zipfile.ZipFile(FIXTURES / "wrapper_v1.keras") as archive:
         config = json.loads(archive.read("config.json"))["config"]
-    with pytest.raises(ValueError, match="format version 2"):
+    with pytest.raises(ValueError, match="format version 3"):
         swat_tf.AdversarialModel.from_config({**config, "format_version": 3})
 
 
