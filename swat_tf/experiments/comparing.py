@@ -156,7 +156,7 @@ def compare(
     return result
 
 
-def _labelled(methods: Methods, workspace: Workspace | None) -> dict[str, str | Method]:
+def _labelled(methods: Methods, workspace: Workspace | None = None) -> dict[str, str | Method]:
     """A name is its own label. An instance has its class's, with what tells it from others of that class."""
     if isinstance(methods, str | Method) or not methods:
         raise ValueError(f"`methods` must be a list of names or `Method`s. Received: {methods!r}.")
