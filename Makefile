@@ -47,6 +47,7 @@ peers: .venv-peers/installed
 
 # BENCH_DATA, BENCH_PEERS and BENCH_ROUNDS change the defaults: see docs/performance.md.
 bench: install $(if $(BENCH_PEERS),,peers)
+	@$(BIN)/python benchmarks/recipe.py && echo
 	@$(BIN)/python benchmarks/training.py && echo
 	@$(BIN)/python benchmarks/evaluation.py && echo
 	@$(BIN)/python benchmarks/real_networks.py && echo

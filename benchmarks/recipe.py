@@ -3,7 +3,7 @@
     python benchmarks/recipe.py [fashion] [colour] [sizes] [tables] [resnet] [endings]
 
 Our times run from making the wrapper to the end of `fit`, so they include tracing. Every model is then
-attacked with `quick` on 2,000 test examples. `--rounds` is the number of seeds for `fashion`.
+attacked with `quick` on 2,000 test examples. `--rounds` is the number of our seeds for `fashion`.
 """
 
 import functools
@@ -23,9 +23,9 @@ import swat_tf
 from swat_tf.networks import mlp, small_cnn
 
 TEST_EXAMPLES = 2000
-# Chosen on held-out training images: the shortest run that is as robust as ours, and the best long one.
+# The rates were chosen on held-out training images, where five epochs fell short of our robustness.
 LONG_PGD = {"epochs": 10, "learning_rate": 0.006, "warmup": 0.2, "batch_size": 128}
-SHORT_PGD = {"epochs": 5, "learning_rate": 0.01, "warmup": 0.2, "batch_size": 128}
+SHORT_PGD = {"epochs": 6, "learning_rate": 0.01, "warmup": 0.2, "batch_size": 128}
 
 
 class Problem(NamedTuple):
@@ -87,13 +87,14 @@ def fashion(options):
             )
             for each in (LONG_PGD, SHORT_PGD)
         }
+        peers = list(runs)
         runs["`swat`, 2 epochs"] = ours
         runs["The guard alone, 2 epochs"] = functools.partial(
             ours, method=swat_tf.methods.Madry(attack="guarded")
         )
         runs["`pgd`, 2 epochs"] = functools.partial(ours, method="pgd")
         contenders = {name: problem.contender(run) for name, run in runs.items()}
-        compare("Fashion-MNIST, small CNN, L∞ 0.1", contenders, options.rounds)
+        compare("Fashion-MNIST, small CNN, L∞ 0.1", contenders, options.rounds, once=peers)
 
 
 def colour(options):

@@ -51,17 +51,19 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - start, result
 
 
-def compare(job, contenders, rounds):
+def compare(job, contenders, rounds, once=()):
     """Runs the contenders in turn, and prints a Markdown row for each.
 
     Args:
         contenders: Maps a name to a function that returns `(seconds, strength as text)`. Speeds are relative
             to the first, so that is the peer or the floor. The strength shown is the last round's.
+        once: The names of those that are too slow to repeat.
     """
     runs = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            runs[name].append(run())
+            if not (runs[name] and name in once):
+                runs[name].append(run())
     medians = {name: statistics.median(seconds for seconds, _ in each) for name, each in runs.items()}
     baseline = next(iter(medians.values()))
     for name, each in runs.items():

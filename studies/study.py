@@ -19,6 +19,9 @@ from swat_tf.presets import Preset
 from swat_tf.results.comparison import Run
 from swat_tf.storage import fingerprint
 
+# Longer than the default, which was chosen with Muon: the studies train with Adam and SGD.
+WARMUP = 0.2
+
 
 class Entry(NamedTuple):
     """A method, under a paper's name for it."""
@@ -56,8 +59,7 @@ class Study:
     @property
     def warmup(self) -> float:
         """Every method's. Without one, the small CNN can settle on one class under any strong attack."""
-        usual = Method().warmup
-        return usual if self.budget.small else self.preset.method_options.get("warmup", usual)
+        return WARMUP if self.budget.small else self.preset.method_options.get("warmup", WARMUP)
 
     @property
     def test(self) -> Split:

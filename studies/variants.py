@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import swat_tf
+from studies.study import WARMUP
 from swat_tf import layers
 from swat_tf.attacks import Task
 from swat_tf.data import Data
@@ -22,7 +23,7 @@ class WholeBatchSWAT(SWAT):
     """SWAT with a clean pass on every example, so that each term sees all there is."""
 
     def __init__(self, weight: float = 2.0, **options: Any) -> None:
-        super().__init__(weight, **{"clean_weight": 0.25, "clean_share": 1.0, **options})
+        super().__init__(weight, **{"clean_weight": 0.25, "clean_share": 1.0, "warmup": WARMUP, **options})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +138,7 @@ def _sinkhorn(weight: float) -> Method:
 # Each term's first two trials. The guard alone has no weight, so they go to the learning rate.
 TERMS = {
     "Guard alone": [
-        Variant("guard", lambda _: Madry(attack="guarded"), length=1.2, learning_rate=rate)
+        Variant("guard", lambda _: Madry(attack="guarded", warmup=WARMUP), length=1.2, learning_rate=rate)
         for rate in (3e-3, 6e-3)
     ],
     "Logit pairing": _weighted(

@@ -115,7 +115,7 @@ def tuned(name: str, value: float) -> float:
     return default
 
 
-_WARMUP = tuned("warmup", 0.2)
+_WARMUP = tuned("warmup", 0.05)
 
 
 class MethodOptions(TypedDict, total=False):

@@ -11,7 +11,7 @@ from swat_tf.tf_compat.datasets import draws_at_random
 from swat_tf.tf_compat.keras_hooks import is_random_state
 from swat_tf.training.feeding import Arrays
 
-KERAS_BATCH_SIZE = 32
+BATCH_SIZE, KERAS_BATCH_SIZE = 64, 32
 # How many forms an input is taken to have under augmentation that doesn't say: a flip and 5×5 shifts.
 _USUAL_VARIANTS = 50
 
@@ -36,8 +36,7 @@ def unwrapped(optimizer: keras.optimizers.Optimizer) -> Any:
 def default_batch_size(optimizer: keras.optimizers.Optimizer, data: Any, workspace: Workspace | None) -> int:
     if not (isinstance(unwrapped(optimizer), ScheduledMuon) and isinstance(data, Arrays)):
         return KERAS_BATCH_SIZE
-    size = 128 if len(data.x) >= 10_000 else 64
-    return workspace.default("batch_size", size) if workspace else size
+    return workspace.default("batch_size", BATCH_SIZE) if workspace else BATCH_SIZE
 
 
 def variants(classifier: keras.Model, data: Any, augment: Any, steps_per_epoch: int | None) -> int:
