@@ -91,7 +91,7 @@ def for_training(
         saved.check_default_bounds()
     threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None)
     reading = recorded.details.get(IMAGE_READING, LATEST_READING)
-    reading = Workspace(folder).default(IMAGE_READING, reading) if folder else reading
+    reading = Workspace.at(folder).default(IMAGE_READING, reading) if folder else reading
     loaded = load(
         data or (recipe and recipe.data) or "",
         class_names=class_names or recorded.class_names,

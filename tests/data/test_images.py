@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 import swat_tf
 from swat_tf import data
@@ -134,6 +134,12 @@ def test_parts_are_known_by_their_usual_names(tmp_path, train, test):
         ("train/a train/b test/images val/b", "0:a 1:b", "3:b", "/test:"),
         ("train/a train/b test/a val/b", "0:a 1:b", "2:a", "/val:"),
         ("seg_train/a seg_train/b seg_test/a seg_pred/seg_pred", "0:a 1:b", "2:a", "/seg_pred:"),
+        ("a/train/a a/train/b a/test/a", "0:a 1:b", "2:a", ""),
+        ("train/car train/train test/car test/train", "0:car 1:train", "2:car 3:train", ""),
+        ("train/a train/b train_more/a val/a test_old/a", "0:a 1:b", "3:a", "/test_old:"),
+        ("Train/a Train/b Test Meta", "0:a 1:b", "", "/Meta:"),
+        ("val/a val/b test/images", "", "0:a 1:b", "/test:"),
+        ("fire/fire fire/none", "0:fire 1:none", "", ""),
         ("train/a train/b train", "0:a 1:b", "", "/train:"),
         ("train/a train/b test/a test/c", "0:a 1:b", "2:a 3:c", "no training images of c"),
     ],
@@ -142,17 +148,23 @@ def test_other_layouts_are_read_and_what_is_left_out_is_named(tmp_path, folders,
     lay_out(tmp_path, folders)
     *parts, warned = read(tmp_path)
     assert parts == [train, test] and left_out in warned and bool(left_out) == bool(warned)
+    # `evaluate` gives the names that `train` found, and must find the same examples.
+    names = sorted({example.split(":")[1] for example in f"{train} {test}".split()})
+    assert read(tmp_path, class_names=names)[:2] == (train, test)
 
 
 @pytest.mark.parametrize(
     ("folders", "cause"),
     [
         (".", "It holds 1 .png file"),
-        ("train test", "test, train of .* have no labels"),
-        ("train test/a test/b", "train have no labels"),
+        ("train test", "train of .* have no labels"),
+        ("train test/a test/b", "train of .* have no labels"),
+        ("train/images valid/images", "have no labels"),
+        ("daisy rose flowers/daisy flowers/rose", "flowers repeats the classes"),
+        ("set/train/a set/test/a preview", "If it is the data set"),
         ("train/steam train/diesel car", "train may be a part or a class"),
         ("train_1/a train_1/b train_2/a train_2/b", "several train folders"),
-        ("cat/train cat/test dog/train dog/test", "Put the parts on top"),
+        ("cat/train cat/test dog/train dog/test", "put the parts on top"),
         ("old/cat old/dog new/cat new/dog", "may be new, old, or the cat, dog"),
         ("train/cat train/dog test/cats test/dogs", "share no class"),
     ],
@@ -168,12 +180,13 @@ def test_an_unclear_layout_is_refused_with_its_cause(tmp_path, folders, cause):
     [
         ("car train/diesel train/steam", "0:car 1:train 2:train"),
         ("car/day car/night train/day train/night", "0:car 1:car 2:train 3:train"),
+        ("train/car train/train pred", "0:car 1:train"),
         ("car/day car/night", "0:car 1:car"),
     ],
 )
 def test_class_names_settle_an_unclear_layout(tmp_path, folders, expected):
     lay_out(tmp_path, folders)
-    assert read(tmp_path, class_names=["car", "train"]) == (expected, "", "")
+    assert read(tmp_path, class_names=["car", "train"])[:2] == (expected, "")
 
 
 def test_every_file_is_read_or_counted(tmp_path):
@@ -197,6 +210,26 @@ def test_images_look_as_a_viewer_shows_them(tmp_path):
     Image.fromarray(np.rot90(PIXELS[1])).save(tmp_path / "a/phone.png", exif=turned)
     Image.fromarray(np.dstack([0 * PIXELS[2], 255 - PIXELS[2]])).save(tmp_path / "a/see-through.png")
     assert_split(data.load(tmp_path).train, SCALED[:3], [0, 0, 0])
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "webp"])
+def test_every_orientation_is_that_of_pillow(tmp_path, suffix):
+    (tmp_path / "a").mkdir()
+    for number in range(1, 9):
+        (tags := Image.Exif())[0x0112] = number
+        Image.fromarray(PIXELS[0, :4]).save(tmp_path / f"a/{number}.{suffix}", exif=tags)
+    expected = [ImageOps.exif_transpose(Image.open(f)).convert("L") for f in sorted(tmp_path.glob("a/*"))]
+    x, _ = data.load(tmp_path, image_shape=(4, 4, 1), pixel_range=(0, 255)).train
+    assert np.array_equal(x[..., 0], expected) and len(np.unique(x, axis=0)) == 8
+
+
+def test_images_that_lose_their_content_are_warned_of(tmp_path):
+    white = np.dstack([np.full((5, 4), 255, np.uint8), PIXELS[0]])
+    write_images(tmp_path, {"a/dim.png": PIXELS[0].astype(np.uint16) * 16, "a/icon.png": white})
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/photo.heif").write_bytes(b"")
+    warned = read(tmp_path)[2]
+    assert "12 bits" in warned and "all white" in warned and "1 .heif file" in warned
 
 
 @pytest.fixture

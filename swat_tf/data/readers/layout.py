@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import mimetypes
 import os
 import re
 import warnings
@@ -17,7 +18,8 @@ _ROLES = {
     "test": "test|testing",
     "validation": "val|valid|validation|dev|eval|evaluation",
 }
-_CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
+_PLAIN_NAMES = "|".join(_ROLES.values()).split("|")
+_CLUTTER = ("__macosx", "lost+found", "__pycache__", "thumbs.db", "desktop.ini", "@eadir")
 _MOST_NAMED = 5
 
 
@@ -99,74 +101,96 @@ def _scan(path: Path, above: frozenset[Path] = frozenset()) -> _Folder:
 def _unwrapped(folder: _Folder, known: Collection[str]) -> _Folder:
     """Goes through the lone folders that unpacking an archive leaves, but not into a part or a class."""
     match folder.children:
-        case [only] if only.children and not _is_among(only.name, known):
+        case [only] if only.children and not _is_class(only, known):
             is_part = only.role and not any(child.role for child in only.children)
             return folder if is_part else _unwrapped(only, known)
     return folder
 
 
+def _is_class(folder: _Folder, known: Collection[str]) -> bool:
+    """A name doesn't settle it: a data set may be named for a class, and "train" is also a vehicle."""
+    return _is_among(folder.name, known) and not (_holds_classes(folder, known) or _holds_parts(folder))
+
+
+def _holds_classes(folder: _Folder, known: Collection[str]) -> bool:
+    return any(_is_among(child.name, known) for child in folder.children)
+
+
+def _holds_parts(folder: _Folder) -> bool:
+    return len({child.role for child in folder.children} - {None}) > 1
+
+
 def _parts(top: _Folder, known: list[str]) -> dict[str, _Folder]:
     """The folders that hold each part's classes, "train" first. Empty if `top` holds the classes."""
-    # "train" is also a class, in a set of vehicles, so a name alone doesn't make a part.
-    named = [child for child in top.children if child.role and not _is_among(child.name, known)]
+    named = [child for child in top.children if child.role and not _is_class(child, known)]
     others = [child for child in top.children if child not in named]
-    divided = [child for child in named if child.children]
-    if not divided:
-        if not others and len({child.role for child in named}) == len(named):
+    if not any(child.children for child in named) and (others or len({c.role for c in named}) < len(named)):
+        return {}
+    if len(named) == 1 and others and not _holds_classes(named[0], known):
+        raise ValueError(
+            f"In {top.path}, {named[0].name} may be a part or a class, because {_listed(others)} beside it "
+            f"looks like a class. Give the classes as `class_names`, or the folder {named[0].path} alone."
+        )
+    parts = {}
+    for part, is_for_training in (("train", True), ("test", False)):
+        fitting = [child for child in named if (child.role == "train") == is_for_training]
+        found = {child: inner for child in fitting if (inner := _classes_in(child, known, len(named) == 1))}
+        if found:
+            parts[part] = found[_preferred(list(found))]
+            known = known or [child.name for child in parts[part].children]
+        elif fitting and not parts:
             raise ValueError(
-                f"The images in {_listed(named)} of {top.path} have no labels. Put them in one subfolder "
+                f"The images in {_listed(fitting)} of {top.path} have no labels. Put them in one subfolder "
                 "per class."
             )
-        return {}
-    if len(divided) == 1 and others:
-        raise ValueError(
-            f"In {top.path}, {divided[0].name} may be a part or a class, because {_listed(others)} beside it "
-            f"looks like a class. Give the classes as `class_names`, or the folder {divided[0].path} alone."
-        )
-    parts: dict[str, _Folder] = {}
-    for role in _ROLES:
-        part = "train" if role == "train" else "test"
-        found = {c: inner for c in divided if c.role == role and (inner := _classes_in(c, known, parts))}
-        if len(found) > 1 and part not in parts:
-            raise ValueError(
-                f"{top.path} has several {role} folders: {_listed(list(found))}. Merge them, or move all but "
-                "one away."
-            )
-        if found:
-            parts.setdefault(part, next(iter(found.values())))
-    if unlabelled := [child for child in named if child.role == "train" and "train" not in parts]:
-        raise ValueError(
-            f"The images in {unlabelled[0].path} have no labels. Put them in one subfolder per class."
-        )
     return parts
 
 
-def _classes_in(part: _Folder, known: list[str], earlier: dict[str, _Folder]) -> _Folder | None:
-    """None for a test part whose images are all in one folder that is no class, such as `test/images`."""
-    known = known or [child.name for folder in earlier.values() for child in folder.children]
-    while len(part.children) == 1 and not _is_among(part.children[0].name, known):
-        if not part.children[0].children:
-            return None if earlier else part
-        (part,) = part.children
-    return part
+def _preferred(folders: list[_Folder]) -> _Folder:
+    """A plain name wins over one such as `test_old`, and `test` over `val`."""
+
+    def rank(folder: _Folder) -> int:
+        name, role = folder.name.lower(), list(_ROLES).index(folder.role or "")
+        return _PLAIN_NAMES.index(name) if name in _PLAIN_NAMES else len(_PLAIN_NAMES) + role
+
+    first, *tied = (folder for folder in folders if rank(folder) == min(map(rank, folders)))
+    if tied:
+        raise ValueError(
+            f"{first.path.parent} has several {first.role} folders: {_listed([first, *tied])}. Merge them, "
+            "or move all but one away."
+        )
+    return first
+
+
+def _classes_in(part: _Folder, known: list[str], is_alone: bool) -> _Folder | None:
+    """None if it has no labels: its images lie loose, or in one folder that is no class."""
+    is_trusted = is_alone or part.role == "train"
+    while len(part.children) == 1 and not _is_class(only := part.children[0], known):
+        if not only.children:
+            return part if is_trusted and only.name.lower() != "images" else None
+        part = only
+    return part if part.children else None
 
 
 def _check_classes(top: _Folder, known: list[str]) -> None:
-    """Refuses classes that all have the same subfolders: those may be the real classes, or parts."""
+    """Refuses classes whose subfolders may be parts, or the real classes."""
+    names = {folder.name for folder in top.children}
+    for folder in top.children:
+        if _holds_parts(folder):
+            raise ValueError(
+                f"{folder.path} has its own {_listed(folder.children)}. If it is the data set, give it "
+                f"alone. If it is a class, put the parts on top, as in train/{folder.name}/."
+            )
+        if len(folder.children) > 1 and {child.name for child in folder.children} <= names - {folder.name}:
+            raise ValueError(f"{folder.path} repeats the classes beside it. Give it alone, or remove it.")
     inner = {frozenset(child.name.casefold() for child in folder.children) for folder in top.children}
     first = top.children[0]
-    if len(top.children) < 2 or len(inner) > 1 or len(first.children) < 2:
-        return
-    if len({child.role for child in first.children} - {None}) > 1:
-        raise ValueError(
-            f"In {top.path}, each class has its own {_listed(first.children)}. Put the parts on top, as in "
-            f"train/{first.name}/ and test/{first.name}/."
-        )
-    if not all(_is_among(folder.name, known) for folder in top.children):
+    are_alike = len(top.children) > 1 and len(inner) == 1 and len(first.children) > 1
+    if are_alike and not all(_is_among(name, known) for name in names):
         raise ValueError(
             f"In {top.path}, the classes may be {_listed(top.children)}, or the {_listed(first.children)} in "
-            "each. For the first, give them as `class_names`. For the second, name the outer folders train "
-            "and test."
+            "each. For the first, give them as `class_names`. For the second, merge the outer folders, or "
+            "name two of them train and test."
         )
 
 
@@ -193,12 +217,17 @@ def _warn_of_the_rest(whole: _Folder, labelled: dict[str, Labelled]) -> None:
         )
     # A README beside the classes is no loss.
     classes = {image.parent for image in read}
-    if others := [file for file in whole.others if file.parent in classes or file.suffix.lower() == ".heic"]:
+    if others := [file for file in whole.others if file.parent in classes or _is_picture(file)]:
         warnings.warn(
             f"Left out {_by_suffix(others)}, such as {others[0]}. Convert any images among them to JPEG or "
             "PNG.",
             stacklevel=5,
         )
+
+
+def _is_picture(file: Path) -> bool:
+    kind = mimetypes.guess_file_type(file)[0] or ""
+    return kind.startswith("image/") or file.suffix.lower() in (".dcm", ".dng")
 
 
 def _unread(folder: _Folder, read: set[Path]) -> Iterator[tuple[Path, int]]:
