@@ -11,11 +11,22 @@ os.environ.setdefault("AUTOGRAPH_STRICT_CONVERSION", "1")
 import swat_tf  # noqa: F401, I001
 
 import tensorflow as tf
+from tensorflow.python.data.ops import multi_device_iterator_ops
 
 # Two logical devices, for the tests of MirroredStrategy. This also fails if the import started the runtime.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+def without_tuning(*arguments, make=multi_device_iterator_ops._create_device_dataset):
+    """Under a strategy each replica's iterator has a tuning thread, which idles for seconds as `fit` ends."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return make(*arguments).with_options(options)
+
+
+multi_device_iterator_ops._create_device_dataset = without_tuning
 
 
 def refuse_deprecated_calls(record):

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from swat_tf.data import Data
-from swat_tf.presets.optimizers import FallingMuon, SteppedSGD, WarmCosineAdam, WarmCosineAdamW
+from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam, WarmCosineAdamW
 from swat_tf.presets.recipe import Preset, Steps
 
 _FASHION_MNIST = {"mean": 0.286, "std": 0.353}
@@ -125,14 +125,6 @@ _DEEP = Preset(
     optimizer=WarmCosineAdamW(2e-3),
 )
 
-_DEEP_MUON = copy.replace(
-    _DEEP,
-    name="fashion-mnist-deep-muon",
-    method_options={"weight": 2.0, "attack": Steps(3, 0.55).build()},
-    epochs=17,
-    optimizer=FallingMuon(0.007, weight_decay=0.15),
-)
-
 # Two stages for a cheaper network. The second goes on from the first one's weights.
 _WIDE = Preset(
     name="fashion-mnist-wide",
@@ -157,7 +149,7 @@ _WIDE_FINISH = _WIDE.replace(
     learning_rate=1.5e-3,
 )
 
-PRESETS = {preset.name: preset for preset in [*_OURS, _DEEP, _DEEP_MUON, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
+PRESETS = {preset.name: preset for preset in [*_OURS, _DEEP, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
 NAMES = tuple(PRESETS)
 
 

@@ -284,7 +284,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 with self.distribute_strategy.scope():
                     if not self.optimizer.built:
                         self.optimizer.build(self.trainable_variables)
-                usual_size = recipe.default_batch_size(self.optimizer, train, workspace)
+                usual_size = recipe.default_batch_size(self.optimizer, train, epochs, workspace)
                 if workspace:
                     call = resuming.Call(
                         train=train,

@@ -11,7 +11,9 @@ from swat_tf.tf_compat.datasets import draws_at_random
 from swat_tf.tf_compat.keras_hooks import is_random_state
 from swat_tf.training.feeding import Arrays
 
-BATCH_SIZE, KERAS_BATCH_SIZE = 64, 32
+KERAS_BATCH_SIZE = 32
+# A run that shows the network fewer examples than this gains from more and smaller steps.
+_SHORT_RUN = 250_000
 # How many forms an input is taken to have under augmentation that doesn't say: a flip and 5×5 shifts.
 _USUAL_VARIANTS = 50
 
@@ -33,10 +35,13 @@ def unwrapped(optimizer: keras.optimizers.Optimizer) -> Any:
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
-def default_batch_size(optimizer: keras.optimizers.Optimizer, data: Any, workspace: Workspace | None) -> int:
+def default_batch_size(
+    optimizer: keras.optimizers.Optimizer, data: Any, epochs: int, workspace: Workspace | None
+) -> int:
     if not (isinstance(unwrapped(optimizer), ScheduledMuon) and isinstance(data, Arrays)):
         return KERAS_BATCH_SIZE
-    return workspace.default("batch_size", BATCH_SIZE) if workspace else BATCH_SIZE
+    size = 64 if epochs * len(data.x) < _SHORT_RUN else 128
+    return workspace.default("batch_size", size) if workspace else size
 
 
 def variants(classifier: keras.Model, data: Any, augment: Any, steps_per_epoch: int | None) -> int:
