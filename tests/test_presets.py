@@ -1,3 +1,5 @@
+import copy
+
 import keras
 import numpy as np
 import pytest
@@ -25,6 +27,8 @@ def test_every_preset_trains_on_data_of_its_shape(name):
     if name == "sat-cifar10-wide-resnet":  # Its CIFAR-100 twin runs the wide network, which takes seconds.
         preset = preset.replace(network="small-cnn")
     examples = random_data(preset.data, 4)
+    if name == "sat-cifar100-wide-resnet":  # Eager steps on whole images take it a minute.
+        examples = copy.replace(examples, train=(examples.train[0][:, :8, :8], examples.train[1]))
     model = preset.build_model(examples, seed=0)
     model.run_eagerly = True  # Tracing would take longer than the steps.
     before = model.classifier.layers[-1].kernel.numpy()
