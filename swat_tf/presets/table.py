@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from swat_tf.data import Data
-from swat_tf.presets.optimizers import SteppedSGD, WarmCosineAdam, WarmCosineAdamW
+from swat_tf.presets.optimizers import FallingMuon, SteppedSGD, WarmCosineAdam, WarmCosineAdamW
 from swat_tf.presets.recipe import Preset, Steps
 
 _FASHION_MNIST = {"mean": 0.286, "std": 0.353}
@@ -108,7 +108,7 @@ _OURS = [
 # The longer runs with AdamW were tuned with a clean pass on the whole batch.
 _WHOLE_BATCH = {"weight": 2.0, "clean_weight": 0.25, "clean_share": 1.0, "warmup": 0.2}
 
-# It trains saved_models/fashion_mnist.
+# These train versions 1 and 2 of saved_models/fashion_mnist.
 _DEEP = Preset(
     name="fashion-mnist-deep",
     data="fashion-mnist",
@@ -123,6 +123,13 @@ _DEEP = Preset(
     },
     epochs=50,
     optimizer=WarmCosineAdamW(2e-3),
+)
+_DEEP_MUON = copy.replace(
+    _DEEP,
+    name="fashion-mnist-deep-muon",
+    method_options={"weight": 2.0, "attack": Steps(3, 0.55).build()},
+    epochs=17,
+    optimizer=FallingMuon(0.007, weight_decay=0.15),
 )
 
 # Two stages for a cheaper network. The second goes on from the first one's weights.
@@ -149,7 +156,7 @@ _WIDE_FINISH = _WIDE.replace(
     learning_rate=1.5e-3,
 )
 
-PRESETS = {preset.name: preset for preset in [*_OURS, _DEEP, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
+PRESETS = {preset.name: preset for preset in [*_OURS, _DEEP, _DEEP_MUON, _WIDE, _WIDE_FINISH, *_SWAT, *_SAT]}
 NAMES = tuple(PRESETS)
 
 
