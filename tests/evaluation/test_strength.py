@@ -68,9 +68,12 @@ def fashion():
     return swat_tf.data.load("fashion-mnist-sample")
 
 
-def test_the_shipped_model_is_as_its_card_says(fashion):
-    result = swat_tf.evaluate(SHIPPED, *fashion.test, epsilon=0.1, attacks="quick", max_examples=100)
-    assert result.clean_accuracy == 0.94 and 0.8 <= result.robust_accuracy <= 0.84
+@pytest.mark.parametrize(
+    ("path", "clean", "least", "most"), [(SHIPPED / "1", 0.94, 0.8, 0.84), (SHIPPED, 0.93, 0.81, 0.85)]
+)
+def test_the_shipped_model_is_as_its_card_says(fashion, path, clean, least, most):
+    result = swat_tf.evaluate(path, *fashion.test, epsilon=0.1, attacks="quick", max_examples=100)
+    assert result.clean_accuracy == clean and least <= result.robust_accuracy <= most
     assert result.reliable and not result.notes
 
 
