@@ -1,5 +1,13 @@
 """Make a Keras classifier robust to adversarial examples, and measure how robust it is."""
 
+import keras
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f"swat-tf needs Keras's TensorFlow back end, and Keras is set to {keras.backend.backend()}. Set "
+        "KERAS_BACKEND=tensorflow before Keras is imported. A .keras file from any back end opens that way."
+    )
+
 from swat_tf import (
     attacks,
     classifiers,
@@ -11,6 +19,7 @@ from swat_tf import (
     networks,
     optimizers,
     presets,
+    pretrained,
     report,
     results,
     serving,
@@ -44,6 +53,7 @@ __all__ = [
     "networks",
     "optimizers",
     "presets",
+    "pretrained",
     "report",
     "results",
     "serving",

@@ -21,17 +21,18 @@ from swat_tf.classifiers.traces import Graphs, graphs_for
 from swat_tf.core import seeds
 from swat_tf.core.ball import Ball
 from swat_tf.core.checks import whole_number
+from swat_tf.core.pacing import Pace
+from swat_tf.core.progress import Lines, Progress
 from swat_tf.core.task import Task
 from swat_tf.core.threat import Threat
 from swat_tf.data import held_out, stream
+from swat_tf.data.sampling import random_order
 from swat_tf.data.stream import Examples
 from swat_tf.results import ResultWarning
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 from swat_tf.storage.workspace import Arrays, Workspace
-
-type Progress = Callable[[int, int | None, str], None]
 
 
 class Options(NamedTuple):
@@ -76,10 +77,12 @@ class Session(contextlib.ExitStack):
 
     Args:
         kind, settings: With the model, the data and the threat, what a folder must match to be resumed.
+        pace: With a time budget, the examples come in a random order, and stop when the time is up.
 
     Attributes:
         first: The first chunk of examples, for trying the model before the work begins.
         source: The graphs of the model that `transfer_from` names.
+        labels: Of all the examples that there are to measure. None for a dataset that is still being read.
         is_cut_short: Set it when the work stops early without an error, so that the folder keeps all of it.
     """
 
@@ -93,23 +96,32 @@ class Session(contextlib.ExitStack):
         settings: dict[str, Any],
         options: Options,
         transfer_from: Any = None,
+        pace: Pace | None = None,
     ) -> None:
         super().__init__()
         batch_size = whole_number("batch_size", options.batch_size, or_none=True)
         most = whole_number("max_examples", options.max_examples, or_none=True)
         self._workspace = None if options.directory is None else Workspace.at(options.directory)
         classifier = classifiers.load(model, **options.loading)
+        twin = None if transfer_from is None else classifiers.load(transfer_from)
+        if twin:
+            classifier.take_record_of(twin)
         if options.bounds is RECORDED:
             classifier.check_default_bounds()
         threat = classifier.metadata.threat_at(epsilon, options.norm, options.bounds)
         names = classifier.metadata.class_names if options.class_names is None else options.class_names
         self.class_names = None if names is None else tuple(map(str, names))
         source = stream.Source(x, y, threat, classifier.input_shape, most)
+        if pace and (self._workspace or not (source.in_memory or most)):
+            raise ValueError(
+                "`time_budget` draws its own sample, so it can't resume in a `directory`, and needs "
+                "`max_examples` with a dataset."
+            )
         self.example_shape = shape = source.example_shape
         self.batch_size = batch_size or default_batch_size(shape)
         self.seed, self.is_cut_short = seeds.resolve(options.seed), False
-        self._progress, self._token = options.progress, object()
-        self._done, self._shown, self._chunk_size, self._phase = 0, 0, 0, ("", 0.0, 1.0)
+        self._progress, self._token = options.progress or Lines(), object()
+        self._pace, self._done, self._shown, self._phase = pace, 0, 0.0, ("checking the model", 0.0, 0.0)
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(classifier.errors())
@@ -117,7 +129,7 @@ class Session(contextlib.ExitStack):
             classes = classifier.num_classes
             if names is not None and len(names) != classes:
                 raise ValueError(f"There are {len(names)} class names, but the model has {classes} classes.")
-            self.source = None if transfer_from is None else _open_source(transfer_from, shape, classifier)
+            self.source = twin and _open_source(twin, shape, classifier)
             self.graphs = graphs_for(model, classifier, shape, options.loading)
             self.threat = copy.replace(threat, padding=classifier.padding)
             read = source.read(classes, self.class_names)
@@ -144,27 +156,43 @@ class Session(contextlib.ExitStack):
                 )
             if most is not None:
                 parts = [stream.stratified_sample(stream.rechunk(parts, shape), most, classes, self.seed)]
-            self._total = len(parts[0].x) if isinstance(parts, list) else None
-            self._chunks = map(self._same_as_before, stream.rechunk(parts, shape), itertools.count())
+            if pace:
+                parts = [parts[0].rows(random_order(parts[0].labels, self.seed))]
+            self.labels = parts[0].labels if isinstance(parts, list) else None
+            self._chunks = map(
+                self._same_as_before, map(Examples.read, stream.rechunk(parts, shape)), itertools.count()
+            )
             self.first: Examples = next(self._chunks)
+            self._chunk_size = len(self.first.x)
+            classifier.check_predictions(self.first.x)
             self.push(stack.pop_all())
 
     @property
     def classifier(self) -> classifiers.Classifier:
         return self.graphs.classifier
 
+    @property
+    def has_gradients(self) -> bool:
+        """Its own, or a twin's."""
+        return self.graphs.guide.classifier.has_gradients
+
     def chunks(self) -> Iterator[Examples]:
         """The examples, in chunks that bound memory. It can be read once."""
-        for chunk in itertools.chain([self.first], self._chunks):
-            self._chunk_size = len(chunk.x)
-            self.begin("clean examples", 0, math.inf)
-            yield chunk
-            self._done, self._chunk_size = self._done + len(chunk.x), 0
-            self._report(1.0)
+        for rest in itertools.chain([self.first], self._chunks):
+            while len(rest.x):
+                size = self._pace.next_size(self._done) if self._pace else len(rest.x)
+                if not size:
+                    return
+                chunk, rest = rest.rows(slice(size)), rest.rows(slice(size, None))
+                self._chunk_size = len(chunk.x)
+                self.begin("clean examples", 0, 0)
+                yield chunk
+                self._done, self._chunk_size = self._done + len(chunk.x), 0
+                self._report(1.0)
 
-    def begin(self, label: str, number: int = 0, count: float = 1) -> None:
-        """Names the work that follows: part `number` of the `count` parts that each chunk goes through."""
-        self._phase = (label, number / count, 1 / count)
+    def begin(self, label: str, start: float = 0.0, share: float = 1.0) -> None:
+        """Names the work that follows: this `share` of all that a chunk goes through, from `start` on."""
+        self._phase = (label, start, share)
         self._report(0.0)
 
     def in_batches(
@@ -222,7 +250,7 @@ class Session(contextlib.ExitStack):
         `epsilons` gives each example its own budget in place of the threat's, and has the inputs' rank.
         """
         graphs = self.source if transfer and self.source else self.graphs
-        if attack.uses_gradients and not graphs.classifier.has_gradients:
+        if attack.uses_gradients and not graphs.guide.classifier.has_gradients:
             raise ValueError(
                 f"{type(attack).__name__} needs gradients, and this model gives none. Use a black-box "
                 "attack, or export the model with `gradients=True`."
@@ -317,11 +345,14 @@ class Session(contextlib.ExitStack):
         return chunk
 
     def _report(self, fraction: float) -> None:
-        if self._progress:
-            label, start, width = self._phase
-            # A part may take several rounds of batches, and progress never falls.
-            self._shown = max(self._shown, self._done + int(self._chunk_size * (start + width * fraction)))
-            self._progress(self._shown, self._total, label)
+        label, start, share = self._phase
+        total = None if self.labels is None else len(self.labels)
+        done = self._done + self._chunk_size * (start + share * fraction)
+        if self._pace and total:
+            done = max(self._done, total * min(self._pace.spent, 1))
+        # A part may take several rounds of batches, and progress never falls.
+        self._shown = max(self._shown, done)
+        self._progress(self._shown, total, label)
 
 
 @dataclasses.dataclass
@@ -354,8 +385,9 @@ def _with_settings(attack: Perturbs, names: Sequence[str], values: Sequence[Any]
     return attack
 
 
-def _open_source(model: Any, shape: tuple[int, ...], target: classifiers.Classifier) -> Graphs:
-    source = classifiers.load(model)
+def _open_source(
+    source: classifiers.Classifier, shape: tuple[int, ...], target: classifiers.Classifier
+) -> Graphs:
     source.prepare(shape)
     names = {each.metadata.class_names for each in (source, target)} - {None}
     if source.num_classes != target.num_classes or len(names) > 1:

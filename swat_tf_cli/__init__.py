@@ -5,6 +5,7 @@ Commands import `swat_tf` inside their bodies, so that `--help` doesn't wait for
 
 import atexit
 import gc
+import os
 
 import typer
 
@@ -30,5 +31,7 @@ def main() -> None:
     # Looking for cycles among TensorFlow's many objects costs over a second, at import and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # The back end that the user's own programs have chosen is no concern of this process.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     shell.silence_tensorflow()
     app()

@@ -1,5 +1,6 @@
 """`swat-tf evaluate`: attack a model, and say how much accuracy is left."""
 
+import time
 from typing import Annotated, Literal
 
 import typer
@@ -14,10 +15,21 @@ def evaluate(
     norm: options.Norm = None,
     attacks: options.Suite = "standard",
     transfer_from: Annotated[
-        str | None, typer.Option(help="Another model with the same classes. Attacks on it are tried too.")
+        str | None,
+        typer.Option(
+            help="Another model with the same classes, whose attacks are tried too. For a .tflite or .onnx "
+            "file, its float original."
+        ),
     ] = None,
     gradient_samples: Annotated[
         int | None, typer.Option(min=1, help="Passes that each gradient averages, for a random model.")
+    ] = None,
+    time_budget: Annotated[
+        str | None,
+        typer.Option(help="Attack as many random examples in full as fit in this time: 90s, 10m or 2h."),
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=1, help="Also give the clean accuracy among this many highest scores.")
     ] = None,
     curve: Annotated[
         bool, typer.Option("--curve", help="Also measure accuracy from 0 to twice epsilon, and its AUAC.")
@@ -44,6 +56,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Measure a model's clean and robust accuracy. Epsilon, norm and bounds default to the recorded ones."""
+    began, seconds = time.monotonic(), options.seconds(time_budget)
     least, budget = options.threshold(fail_under), options.epsilon(epsilon)
     if least is not None and budget is None:
         raise ValueError("--fail-under needs --epsilon. The model's own record would let it choose its test.")
@@ -54,11 +67,13 @@ def evaluate(
     from swat_tf.experiments import release
 
     classifier = measuring.open_model(request)
+    source = None if transfer_from is None else classifiers.load(transfer_from)
+    if source:
+        classifier.take_record_of(source)
     threat = release.threat_for(classifier.metadata, budget, norm, options.bounds(request.bounds))
     if least is not None:
         release.check_stated_norm(norm, threat.norm)
     budgets = release.curve_budgets(threat, grid) if curve or grid else None
-    source = None if transfer_from is None else classifiers.load(transfer_from)
     subject = measuring.Subject(request, classifier)
     if distortion and not classifier.has_gradients:
         raise ValueError("--distortion needs gradients, and this model gives none.")
@@ -67,7 +82,12 @@ def evaluate(
         threat.epsilon,
         budgets,
         distortion,
-        keep_examples=bool(request.report),
+        {
+            "keep_examples": "gallery" if request.report else False,
+            # Reading the model and the data counts too.
+            "time_budget": seconds and max(seconds - (time.monotonic() - began), 1e-3),
+            "top_k": top_k,
+        },
         norm=threat.norm,
         attacks=attacks,
         transfer_from=source,

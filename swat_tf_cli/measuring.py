@@ -37,7 +37,10 @@ class Request:
     """The options of both commands."""
 
     model: Annotated[
-        str, typer.Argument(help="An export's folder, a .keras file, or a served model's address.")
+        str,
+        typer.Argument(
+            help="An export's folder, a .keras, .tflite or .onnx file, a preset, or a server's address."
+        ),
     ]
     data: options.Data
     bounds: options.Bounds = None
@@ -47,6 +50,7 @@ class Request:
     label_column: options.LabelColumn = None
     ignore_columns: options.IgnoreColumns = None
     image_shape: options.ImageShape = None
+    crop: options.Crop = None
     unseen: Annotated[
         bool,
         typer.Option("--unseen", help="The model was trained on none of this data, so use all of it."),
@@ -64,8 +68,12 @@ class Request:
 
     class_names: Annotated[
         str | None,
-        _reading(help="The classes in the order of the outputs, with commas. Default: as recorded."),
+        _reading(help=f"{options.CLASS_NAMES_HELP} Default: as recorded."),
     ] = None
+    preprocessing: options.Preprocessing = None
+    mean: options.Mean = None
+    std: options.Deviation = None
+    modules: options.Modules = None
     signature: Annotated[str | None, _reading(help="One of a SavedModel's signatures.")] = None
     model_output: Annotated[str | None, _reading(help="One of several outputs, by name or position.")] = None
     model_version: Annotated[int | None, _reading(min=0, help="Default: the newest.")] = None
@@ -127,8 +135,10 @@ def open_model(request: Request) -> Classifier:
 
     same_name = "signature probabilities query_budget request_size timeout retries ca_file cert_file key_file"
     loading: Any = {name: getattr(request, name) for name in same_name.split()}
+    options.import_modules(request.modules)
     return classifiers.load(
         request.model,
+        preprocessing=options.preprocessing(request.preprocessing, request.mean, request.std),
         output=request.model_output,
         version=request.model_version,
         headers=_headers(request.header) if request.header else None,
@@ -157,16 +167,19 @@ class Subject:
 
         self.request, self.classifier = request, classifier
         self.workspace = Workspace(request.directory) if request.directory else None
-        self.data, self.notes = for_testing(
-            classifier,
-            request.data,
-            bounds=options.bounds(request.bounds),
-            class_names=options.class_names(request.class_names),
-            image_shape=options.image_shape(request.image_shape),
-            label_column=request.label_column,
-            ignore_columns=request.ignore_columns,
-            unseen=request.unseen,
-        )
+        with shell.progress_bar() as progress:
+            self.data, self.notes = for_testing(
+                classifier,
+                request.data,
+                bounds=options.bounds(request.bounds),
+                class_names=options.class_names(request.class_names),
+                image_shape=options.image_shape(request.image_shape),
+                label_column=request.label_column,
+                ignore_columns=request.ignore_columns,
+                unseen=request.unseen,
+                crop=request.crop,
+                progress=progress,
+            )
         # Once, and only when work begins, so that bad input still gets one line.
         self._describe = functools.cache(functools.partial(shell.describe_data, self.data))
 
@@ -192,7 +205,7 @@ class Subject:
 
             def progress(done: float, total: float | None, label: str) -> None:
                 self._describe()
-                bar(done, total, f"{part}: {label}")
+                bar(done, total, f"{part} ({label})")
 
             return function(
                 self.classifier,

@@ -2,10 +2,13 @@
 
 import csv
 import functools
+import importlib
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -32,6 +35,28 @@ IgnoreColumns = Annotated[
 ]
 ImageShape = Annotated[
     str | None, typer.Option(help="Resize images to HEIGHTxWIDTH, such as 64x64. Default: the model's.")
+]
+Crop = Annotated[
+    float | None,
+    typer.Option(
+        min=0, max=1, help="Keep the centre of each image: 1 for as much as fits, or 0.875. 0 stretches it."
+    ),
+]
+CLASS_NAMES_HELP = (
+    "The classes in the order of the outputs, with commas, or a text or JSON file that lists them."
+)
+Preprocessing = Annotated[
+    str | None,
+    typer.Option(
+        help="The keras.applications family whose preprocessing the model expects: resnet50, vgg16..."
+    ),
+]
+Mean = Annotated[
+    str | None, typer.Option(help="Or the mean that it expects to be taken off: 0.485,0.456,0.406.")
+]
+Deviation = Annotated[str | None, typer.Option(help="And the deviation to divide by: 0.229,0.224,0.225.")]
+Modules = Annotated[
+    list[str] | None, typer.Option("--import", help="A Python module with the model's custom layers.")
 ]
 MaxExamples = Annotated[
     int | None, typer.Option(min=1, help="Attack only this many test examples: a seeded, stratified sample.")
@@ -89,8 +114,50 @@ def image_shape(text: str | None) -> tuple[int, ...] | None:
     return tuple(map(int, re.split("[x,]", text)))
 
 
-def class_names(text: str | None) -> tuple[str, ...] | None:
-    return None if text is None else tuple(next(csv.reader([text], skipinitialspace=True)))
+def class_names(text: str | None) -> tuple[str, ...] | Path | None:
+    """No model has one class, so a single name is a file's."""
+    if text is None:
+        return None
+    names = tuple(next(csv.reader([text], skipinitialspace=True)))
+    return Path(text) if len(names) == 1 else names
+
+
+def class_weight(text: str | None) -> str | dict[str, float] | None:
+    if text is None or "=" not in text:
+        return text
+    pairs = (pair.rpartition("=") for pair in next(csv.reader([text], skipinitialspace=True)))
+    return {name: numbers(weight, "--class-weight, after NAME=,")[0] for name, _, weight in pairs}
+
+
+def preprocessing(family: str | None, mean: str | None, deviation: str | None) -> Any:
+    if mean is None and deviation is None:
+        return family
+    if family is not None or mean is None or deviation is None:
+        raise ValueError("Give either --preprocessing, or both --mean and --std.")
+    return numbers(mean, "--mean"), numbers(deviation, "--std")
+
+
+def seconds(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?(s|m|min|h|)", text)) or not float(match[1]):
+        raise ValueError(f"--time-budget takes a time such as 90s, 10m or 2h. Received: {text!r}.")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
+
+
+def import_modules(names: list[str] | None) -> None:
+    """Imports from the current folder too, and lets Keras find what the modules define by its name."""
+    import keras
+
+    for name in names or ():
+        sys.path.append(str(Path.cwd()))
+        try:
+            module = importlib.import_module(name.removesuffix(".py"))
+        except Exception as error:  # It is the user's code, and may raise anything.
+            raise ValueError(f"--import {name} failed: {type(error).__name__}: {error}") from error
+        for key, value in vars(module).items():
+            if callable(value) and getattr(value, "__module__", "").startswith(module.__name__):
+                keras.saving.get_custom_objects().setdefault(key, value)
 
 
 def threshold(text: str | None) -> float | None:

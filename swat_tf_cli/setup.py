@@ -30,7 +30,11 @@ class Request:
     preset: Annotated[str | None, typer.Option(help="Named settings, such as sat-cifar10-resnet-20.")] = None
     network: Network = None
     model_file: Annotated[
-        Path | None, typer.Option("--model", help="Your own classifier, as a .keras file.")
+        str | None,
+        typer.Option(
+            "--model",
+            help="Your own classifier, as a .keras file. Or a pretrained backbone, such as hf://timm/resnet18.a1_in1k.",
+        ),
     ] = None
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the data: 10, or the preset's.")] = (
         None
@@ -45,15 +49,33 @@ class Request:
     ignore_columns: options.IgnoreColumns = None
     train_examples: TrainExamples = None
     image_shape: options.ImageShape = None
-    class_names: Annotated[
-        str | None, typer.Option(help="The classes in the order of the outputs, with commas.")
-    ] = None
+    class_names: Annotated[str | None, typer.Option(help=options.CLASS_NAMES_HELP)] = None
     flip: Annotated[
         bool, typer.Option("--flip", help="Mirror half of the training images. Not for digits or text.")
     ] = False
     shift: Annotated[
         int | None, typer.Option(min=0, help="Move each training image by up to this many pixels.")
     ] = None
+    crop: options.Crop = None
+    class_weight: Annotated[
+        str | None, typer.Option(help="'balanced', or weights for some classes: cat=3,dog=0.5.")
+    ] = None
+    freeze: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            max=1,
+            help="Keep this share of the model's first layers as they are. 1 trains only the head.",
+        ),
+    ] = None
+    preprocessing: options.Preprocessing = None
+    mean: options.Mean = None
+    std: options.Deviation = None
+    modules: options.Modules = None
+
+    @property
+    def model(self) -> Path | str | None:
+        return Path(self.model_file) if self.model_file and "://" not in self.model_file else self.model_file
 
 
 taking_request = options.taking(Request, 3, {"ignore_columns": "--ignore-column", "model_file": "--model"})
@@ -65,10 +87,16 @@ def prepare(request: Request, **further: Any) -> Setup:
         "image_shape": options.image_shape(request.image_shape),
         "class_names": options.class_names(request.class_names),
         "bounds": options.bounds(request.bounds),
+        "class_weight": options.class_weight(request.class_weight),
+        "preprocessing": options.preprocessing(request.preprocessing, request.mean, request.std),
+        "model_file": request.model,
     }
+    given = {name: value for name, value in vars(request).items() if name not in ("mean", "std", "modules")}
     from swat_tf.experiments.setup import for_training
 
-    job = for_training(**vars(request) | parsed | further)
+    options.import_modules(request.modules)
+    with shell.progress_bar() as progress:
+        job = for_training(**given | parsed | further, progress=progress)
     shell.describe_data(job.data)
     return job
 
@@ -97,7 +125,7 @@ def library_arguments(job: Setup, request: Request, epsilons: str | None) -> dic
 
 def facts(job: Setup, request: Request) -> dict[str, str]:
     """For under a report's title, with no parent folders."""
-    network = job.model_file.name if job.model_file else job.preset.network
+    network = Path(job.start.source).name if job.start else job.preset.network
     return {"Data": Path(request.data or job.preset.data or "").resolve().name, "Network": network}
 
 

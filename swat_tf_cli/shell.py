@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
 ERROR_STATUS = 1
@@ -69,12 +69,19 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[float, float | None, str], None]]:
-    """Yields a `progress` callback for the library: it takes the work done, the total and a label."""
-    label = TextColumn("{task.description}", markup=False)
-    columns = (label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=messages, transient=True, disable=not messages.is_terminal) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda done, total, label: bar.update(task, completed=done, total=total, description=label)
+    """Yields a `progress` callback for the library: a bar in a terminal, and now and then a line in a log."""
+    from swat_tf.core.progress import Estimate, Lines
+
+    if not messages.is_terminal:
+        yield Lines(functools.partial(say, "Progress", "bold"))
+        return
+    texts = [TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[left]}")]
+    columns, estimate = (texts[0], BarColumn(), TaskProgressColumn(), texts[1]), Estimate()
+    with Progress(*columns, console=messages, transient=True) as bar:
+        task = bar.add_task("Starting", total=None, left="")
+        yield lambda done, total, label: bar.update(
+            task, completed=done, total=total, description=label, left=estimate.time_left(done, total)
+        )
 
 
 def announce(gate: Any) -> None:

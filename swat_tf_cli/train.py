@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +18,13 @@ def train(
     weight: Annotated[
         float | None, typer.Option(help="The weight, lambda, of the method's extra term.")
     ] = None,
+    keep_best: Annotated[
+        bool,
+        typer.Option(
+            "--keep-best",
+            help="Set a tenth of the training data aside, and keep the epoch that is most robust on it.",
+        ),
+    ] = False,
     attacks: options.Suite = "quick",
     max_examples: options.MaxExamples = 2000,
     gradients: options.Gradients = False,
@@ -35,8 +41,9 @@ def train(
 
     from swat_tf.experiments import release
     from swat_tf.storage.workspace import Workspace
+    from swat_tf.training.progress import Reporter
 
-    workspace = Workspace(output / _folder_name(request, method, weight, seed))
+    workspace = Workspace(output / (_folder_name(request, method, weight, seed) + "-best" * keep_best))
     job = setup.prepare(request, method=method, weight=weight, folder=workspace)
     if least is not None:
         release.check_stated_norm(request.norm, job.norm)
@@ -50,7 +57,8 @@ def train(
             gradients=gradients,
             fail_under=least,
             allow_warnings=allow_warning or (),
-            callbacks=[_reporter(progress)],
+            keep_best=keep_best,
+            callbacks=[Reporter(lambda share: progress(share, 1, "Training")), _epoch_lines()],
             attacks=attacks,
             max_examples=max_examples,
             progress=progress,
@@ -72,29 +80,25 @@ def train(
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
     """Named for the settings, so that the same command finds its checkpoints and another doesn't."""
     # Stored folders go by this name, so the order is fixed, and the later ones count only when given.
-    later = ("image_shape", "class_names", "flip", "shift")
-    given = [(k, v) for k, v in vars(request).items() if k not in later or v]
+    fields = vars(request) | {"model_file": request.model}
+    first = list(fields).index("image_shape")
+    given = [
+        (k, v) for place, (k, v) in enumerate(fields.items()) if place < first or v or (k, v) == ("crop", 0)
+    ]
     settings = dict([*given[:3], ("method", method), ("weight", weight), *given[3:], ("seed", seed)])
-    model = request.model_file.read_bytes() if request.model_file and request.model_file.is_file() else b""
+    model = request.model.read_bytes() if isinstance(request.model, Path) and request.model.is_file() else b""
     return f".training-{hashlib.sha256(repr(settings).encode() + model).hexdigest()[:12]}"
 
 
-def _reporter(progress: Callable[[float, float | None, str], None]) -> Any:
+def _epoch_lines() -> Any:
     import keras
 
-    class Reporter(keras.callbacks.Callback):
-        async_safe = True
-
-        def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-            self._epoch = epoch
-
-        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-            steps = self.params["steps"]
-            progress(self._epoch * steps + batch + 1, self.params["epochs"] * steps, "Training")
-
+    class EpochLines(keras.callbacks.Callback):
         def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-            guard = f", attack steps {logs['attack_steps']:.0f}" if "attack_steps" in logs else ""
-            figures = f"loss {logs['loss']:.3f}, clean accuracy {logs['accuracy']:.1%}{guard}"
+            figures = f"loss {logs['loss']:.3f}, clean accuracy {logs['accuracy']:.1%}"
+            figures += f", attack steps {logs['attack_steps']:.0f}" if "attack_steps" in logs else ""
+            if "val_robust_accuracy" in logs:
+                figures += f", {logs['val_robust_accuracy']:.1%} of the held-out examples withstand PGD-10"
             shell.messages.print(f"Epoch {epoch + 1}/{self.params['epochs']}: {figures}")
 
-    return Reporter()
+    return EpochLines()

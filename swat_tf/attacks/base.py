@@ -12,8 +12,9 @@ import tensorflow as tf
 from swat_tf.classifiers import LoadOptions
 from swat_tf.core.ball import Ball, feature_axes
 from swat_tf.core.configurable import Configurable
+from swat_tf.core.progress import Progress
 from swat_tf.core.task import Task
-from swat_tf.session import Options, Progress, Session
+from swat_tf.session import Options, Session
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED

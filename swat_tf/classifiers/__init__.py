@@ -8,18 +8,21 @@ from typing import Any, TypedDict, Unpack
 import keras
 import tensorflow as tf
 
-from swat_tf.classifiers import exported
+from swat_tf.classifiers import deployed, exported
 from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
+from swat_tf.classifiers.functions import FunctionClassifier
 from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.classifiers.served import client
 from swat_tf.classifiers.served.connection import ServingError
+from swat_tf.pretrained import hub
+from swat_tf.pretrained.preprocessing import Preprocessing
 from swat_tf.storage import exports
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import Metadata
 
 __all__ = ["Classifier", "LoadOptions", "QueryBudgetExceeded", "ServingError", "load"]
 
-_ANY_MODEL = ("output", "probabilities")
+_ANY_MODEL = ("output", "probabilities", "preprocessing")
 _SAVED_MODEL = (*_ANY_MODEL, "signature", "version")
 
 
@@ -29,6 +32,8 @@ class LoadOptions(TypedDict, total=False):
     Attributes:
         output: Picks one of several outputs, by name or position.
         probabilities: Whether the scores are probabilities, which is otherwise found by trying the model.
+        preprocessing: What the model expects to be done to images first, as for `with_preprocessing`. The
+            examples are then pixels from 0 to 1. Not for a served model.
         signature, version: For a SavedModel or a served model.
 
     The others are for a served model: see `ServedClassifier`.
@@ -36,6 +41,7 @@ class LoadOptions(TypedDict, total=False):
 
     output: str | int | None
     probabilities: bool | None
+    preprocessing: Preprocessing | None
     signature: str | None
     version: int | None
     headers: Mapping[str, str] | None
@@ -54,7 +60,8 @@ def load(model: Any, **given: Unpack[LoadOptions]) -> Classifier:
 
     Args:
         model: A Keras model, an `AdversarialModel`, a `.keras` file, a SavedModel (loaded, its folder, or a
-            folder of versions), a TensorFlow callable, or the address of a served model.
+            folder of versions), a `.tflite` or `.onnx` file, a pretrained preset, a function of tensors or of
+            NumPy arrays, or the address of a served model.
         **given: See `LoadOptions`.
     """
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -63,12 +70,20 @@ def load(model: Any, **given: Unpack[LoadOptions]) -> Classifier:
     if isinstance(model, Classifier):
         _only(options, (), "a model that is already open")
         return model
+    if isinstance(model, str | os.PathLike) and hub.is_preset(model):
+        _only(options, ("output", "probabilities"), "a pretrained preset")
+        return LiveClassifier(hub.task(model), preprocessing=hub.FROM_PIXELS, **options)
     if isinstance(model, str) and "://" in model:
+        if "preprocessing" in options:
+            raise ValueError("A served model takes no `preprocessing`. Give the examples as it takes them.")
         return client.ServedClassifier(model, **options)
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.exists():
             raise ValueError(f"There is no model at {path}.")
+        if path.suffix.lower() in deployed.OPENERS:
+            _only(options, _ANY_MODEL, f"a {path.suffix} file")
+            return deployed.DeployedClassifier(path, **options)
         if path.name == "saved_model.pb":
             path = path.parent
         if exports.is_saved_model(path) or (path.is_dir() and not (path / "config.json").exists()):
@@ -91,7 +106,8 @@ def load(model: Any, **given: Unpack[LoadOptions]) -> Classifier:
         return exported.ExportedClassifier(model, **options)
     if not callable(model):
         raise ValueError(f"Expected a model, a path or an address. Received a {type(model).__name__}.")
-    return LiveClassifier(model, **options)
+    is_tensorflow = isinstance(model, keras.Layer | tf.Module | tf.types.experimental.PolymorphicFunction)
+    return (LiveClassifier if is_tensorflow else FunctionClassifier)(model, **options)
 
 
 def _load_keras_file(path: Path) -> keras.Model:
@@ -100,8 +116,9 @@ def _load_keras_file(path: Path) -> keras.Model:
     except (OSError, ValueError, TypeError, KeyError) as error:
         cause = str(error).strip().splitlines()[0][:300]
         raise ValueError(
-            f"Can't open {path} as a Keras model: {cause} If it is from Keras 2 or has layers of your own, "
-            "load it in Python and pass the model, or export it."
+            f"Can't open {path} as a Keras model: {cause} If it has layers of your own, import their module "
+            "first (the commands take --import). If it is from Keras 2, load it in Python and pass the "
+            "model, or export it."
         ) from error
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers.logits import ROUNDING, probe_outputs, to_logits
+from swat_tf.pretrained.preprocessing import Preprocessing, as_function
 from swat_tf.storage import exports, fingerprint
 from swat_tf.storage.exports import Metadata
 
@@ -39,6 +40,8 @@ class Classifier(abc.ABC):
         takes_float64: Whether the model declares finer inputs than the attacks give it.
         queries: How many examples have been sent to a served model. None for a local one.
         version: The pinned version of an exported or served model, if it has one.
+        is_in_tensorflow: False if the model runs in another library or process. Final after `prepare`.
+        preprocessing: What is done to pixels from 0 to 1 before the model sees them, or None.
         num_classes: Known after `prepare`.
     """
 
@@ -53,6 +56,7 @@ class Classifier(abc.ABC):
     takes_float64 = False
     queries: int | None = None
     version: int | None = None
+    is_in_tensorflow = True
     num_classes: int
 
     def __init__(
@@ -60,8 +64,14 @@ class Classifier(abc.ABC):
         metadata: Metadata | None = None,
         input_shape: tuple[int | None, ...] | None = None,
         probabilities: bool | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
         self.metadata = metadata or Metadata()
+        if preprocessing is not None and self.metadata.threat is not None:
+            raise ValueError("This model records the inputs that it takes, so it needs no `preprocessing`.")
+        self.preprocessing = preprocessing
+        self.preprocess = (lambda x: x) if preprocessing is None else as_function(preprocessing)
+        self._error: Exception | None = None
         self.input_shape = input_shape
         self._probabilities = probabilities
         self._example_shape: tuple[int, ...] | None = None
@@ -82,10 +92,31 @@ class Classifier(abc.ABC):
         """Wrap all work in this: an error that the model raised inside a graph comes out as itself."""
         try:
             yield
-        except tf.errors.InvalidArgumentError as error:
+        except tf.errors.OpError as error:
+            noted, self._error = self._error, None
+            if noted is not None:
+                raise noted from None
             if _NOT_PROBABILITIES in error.message:
                 raise ValueError(_NOT_PROBABILITIES) from None
             raise
+
+    def noting_errors(self, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        """For Python that a graph calls, where TensorFlow would turn an error into text."""
+
+        def noting(*arrays: Any) -> np.ndarray:
+            try:
+                return function(*arrays)
+            except Exception as error:
+                self._error = error
+                raise
+
+        return noting
+
+    def check_predictions(self, x: Any) -> None:  # noqa: B027
+        """Refuses a Keras model whose `predict` gives other answers for these examples. Prepare it first."""
+
+    def take_record_of(self, twin: Classifier) -> None:  # noqa: B027
+        """A file that has no place for a threat and classes goes by those of the model it was made from."""
 
     def check_default_bounds(self) -> None:  # noqa: B027
         """Refuses to assume inputs in [0, 1] for a model that shows that it takes others."""

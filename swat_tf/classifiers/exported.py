@@ -10,6 +10,7 @@ from swat_tf.classifiers import base, graphs
 from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
+from swat_tf.pretrained.preprocessing import Preprocessing
 from swat_tf.storage import documents, exports, fingerprint
 from swat_tf.storage.exports import Metadata
 from swat_tf.tf_compat import rewriting
@@ -33,15 +34,20 @@ class ExportedClassifier(LocalClassifier):
         identity: list[str] | None = None,
         output: str | int | None = None,
         probabilities: bool | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
         arguments = function.structured_input_signature
         specs = [leaf for leaf in tf.nest.flatten(arguments) if isinstance(leaf, tf.TensorSpec)]
         base.check_input([spec.name for spec in specs], [spec.dtype for spec in specs])
         self.batch_size, input_shape = base.batch_and_example(specs[0].shape)
-        super().__init__(metadata, input_shape, probabilities)
+        super().__init__(metadata, input_shape, probabilities, preprocessing)
         self._owner, self._dtype = owner, specs[0].dtype
         self.takes_float64 = self._dtype == tf.float64
-        self._identity = identity and [*identity, str(output)]
+        self._identity = identity and [
+            *identity,
+            str(output),
+            *([repr(preprocessing)] if preprocessing else []),
+        ]
 
         def forward(x: tf.Tensor) -> tf.Tensor:
             positional, named = tf.nest.map_structure(lambda leaf: x if leaf is specs[0] else leaf, arguments)
@@ -58,7 +64,7 @@ class ExportedClassifier(LocalClassifier):
                 self._forward, self._dtype = on_floats, tf.float32
 
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
-        return self._forward(base.to_input_type(x, self._dtype))
+        return self._forward(base.to_input_type(self.preprocess(x), self._dtype))
 
     def fingerprint(self) -> str:
         return fingerprint.of_arrays(self._identity) if self._identity else super().fingerprint()

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from swat_tf.classifiers import graphs
+from swat_tf.classifiers import graphs, predicting
 from swat_tf.classifiers.base import TOKENS, check_input
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
+from swat_tf.pretrained import hub
+from swat_tf.pretrained.preprocessing import Preprocessing
 from swat_tf.storage import fingerprint
 from swat_tf.storage.exports import Metadata
 
@@ -22,8 +25,10 @@ class LiveClassifier(LocalClassifier):
         *,
         output: str | int | None = None,
         probabilities: bool | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
-        super().__init__(metadata, declared_input_shape(model), probabilities)
+        metadata = metadata or Metadata(details=hub.resizing_of(model))
+        super().__init__(metadata, declared_input_shape(model), probabilities, preprocessing)
         self.model = model
         self.takes_float64 = any(tensor.dtype == "float64" for tensor in getattr(model, "inputs", None) or ())
         self._output = output
@@ -32,7 +37,10 @@ class LiveClassifier(LocalClassifier):
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
         in_inference = {"training": False} if isinstance(self.model, keras.Layer) else {}
         names = getattr(self.model, "output_names", None) or ()
-        return single_output(self._forward(x, **in_inference), self._output, names)
+        return single_output(self._forward(self.preprocess(x), **in_inference), self._output, names)
+
+    def check_predictions(self, x: Any) -> None:
+        predicting.check(self.model, self._forward, x, self._model_shape, self._output, self.preprocess)
 
     def fingerprint(self) -> str:
         # The graph shows a change to the model's code, which its weights don't.
@@ -41,15 +49,12 @@ class LiveClassifier(LocalClassifier):
 
     def check_default_bounds(self) -> None:
         # Images scaled to [0, 1] all look black to a model that divides by 255 itself.
-        scales = [
-            layer.scale for layer in all_layers(self.model) if isinstance(layer, keras.layers.Rescaling)
-        ]
-        divides = any(isinstance(scale, float) and 1 / 300 < scale < 1 / 100 for scale in scales)
-        if divides and self.metadata.threat is None:
+        layer = _layer_for_grey_levels(self.model)
+        if layer and self.metadata.threat is None and self.preprocessing is None:
             raise ValueError(
-                "The model has a Rescaling layer, so it seems to take values from 0 to 255. Say so with "
-                "`bounds` 0,255 and give epsilon in those units (8, not 8/255). Or give its true range, such "
-                "as 0,1."
+                f"The model has a {type(layer).__name__} layer, so it seems to take values from 0 to 255. "
+                "Say so with `bounds` 0,255 and give epsilon in those units (8, not 8/255). Or give its true "
+                "range, such as 0,1."
             )
 
     def _inspect(self) -> None:
@@ -75,12 +80,14 @@ class LiveClassifier(LocalClassifier):
 def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
     """The model, with the same weights, as a function of one float array that gradients can reach.
 
-    It may declare a uint8 input, or take its one input in a list or a dictionary.
+    It may declare a uint8 input, take its one input in a list or a dictionary, or have a preprocessor.
     """
     if isinstance(model, tf.types.experimental.PolymorphicFunction):
         return getattr(model, "python_function", model)  # A nested graph would hide a final softmax.
     if not isinstance(model, keras.Model) or not getattr(model, "inputs", None):
         return model
+    if hub.converter_of(model):
+        return with_preprocessor(model)
     declared = model.inputs[0]
     structure = declared if isinstance(model, keras.Sequential) else model.input
 
@@ -91,6 +98,29 @@ def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
         real = packed(keras.Input(batch_shape=declared.shape, dtype="float32", name=declared.name))
         model = keras.models.clone_model(model, input_tensors=real, clone_function=lambda layer: layer)
     return lambda x, **arguments: model(packed(x), **arguments)
+
+
+def with_preprocessor(model: Any) -> Callable[..., Any]:
+    """A KerasHub task runs its preprocessor in `predict`, and not when it is called."""
+    if hub.converter_of(model):
+        return lambda x, **arguments: model(model.preprocess_samples(x), **arguments)
+    return model
+
+
+def _layer_for_grey_levels(model: Any) -> keras.Layer | None:
+    """The model's first layer that scales, if that one brings values from 0 to 255 to about 1."""
+    is_for_images = len(declared_input_shape(model) or ()) == 3
+    converter = hub.converter_of(model)
+    for layer in [converter, *all_layers(model)] if converter else all_layers(model):
+        if isinstance(layer, keras.layers.Normalization) and is_for_images and layer.built:
+            scale = 1 / np.sqrt(np.maximum(layer.variance, 1e-12))
+        elif isinstance(layer, keras.layers.Rescaling) or layer is converter:
+            scale = np.asarray(layer.scale, float)  # None becomes NaN.
+        else:
+            continue
+        # A deviation of 50 grey levels is usual, and a table's features may be scaled by anything.
+        return layer if np.all((scale > 1 / 300) & (scale < (1 / 20 if is_for_images else 1 / 100))) else None
+    return None
 
 
 def all_layers(layer: Any) -> list[keras.Layer]:
@@ -107,4 +137,6 @@ def declared_input_shape(model: Any) -> tuple[int | None, ...] | None:
         first = first.layers[0]
     if isinstance(first, keras.layers.Embedding | keras.layers.TextVectorization):
         raise ValueError(TOKENS)
+    if inputs and hub.resizing_of(model):
+        return (None, None, inputs[0].shape[-1])
     return tuple(inputs[0].shape[1:]) if inputs else None

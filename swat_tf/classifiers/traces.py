@@ -13,9 +13,11 @@ from swat_tf.classifiers import Classifier, frozen
 from swat_tf.classifiers.graphs import traced
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.served.client import ServedClassifier
+from swat_tf.classifiers.straight_through import with_slope_of
 
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
 _MOST_GRAPHS = 32
+_CLEAR_LEAD = 1e-3
 _STRIDES = 2 ** np.arange(2, 16, dtype="int32")
 
 
@@ -28,6 +30,11 @@ class Graphs:
         self._traced: dict[Hashable, Any] = {}
         self._frozen: dict[bool, Any] = {}
         self._answers_when_frozen: np.ndarray | None = None
+
+    @property
+    def guide(self) -> Graphs:
+        """The graphs that gradients come from."""
+        return self
 
     def run(self, key: Hashable, function: Callable[..., Any], batch: tuple[Any, ...], *shared: Any) -> Any:
         """Calls `function(*batch, *shared)` as a graph, and returns arrays. One key, one function."""
@@ -62,7 +69,7 @@ class Graphs:
 
         oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go.
         """
-        if isinstance(self.classifier, ServedClassifier):
+        if not self.classifier.is_in_tensorflow:
             return self.classifier.logits(x)
         count = tf.shape(x)[0]
         stride = tf.reduce_max(tf.where(count > 4 * _STRIDES, _STRIDES, 4))
@@ -85,6 +92,30 @@ class Graphs:
         """Whether these graphs, and the weights that were frozen in them, give the other's answers."""
         own, expected = (self.answers(), self._answers_when_frozen), other.answers()
         return all(answers is None or np.array_equal(answers, expected) for answers in own)
+
+
+class Twinned(Graphs):
+    """A model without gradients, which attacks find their way on with those of a near copy."""
+
+    def __init__(self, own: Graphs, twin: Graphs) -> None:
+        super().__init__(own.classifier, own._example_shape)
+        self._twin = twin
+
+    @property
+    def guide(self) -> Graphs:
+        return self._twin
+
+    def forward(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
+        """With `ramps`, the twin's scores, which are finer. The winner is the model's own all the same."""
+        own = super().forward(x)
+        if not ramps:
+            return own
+        guiding = self._twin.forward(x, ramps)
+        wins = own >= tf.reduce_max(own, axis=1, keepdims=True)
+        best_loser = tf.reduce_max(tf.where(wins, tf.reduce_min(guiding), guiding), axis=1, keepdims=True)
+        lead = _CLEAR_LEAD * tf.reduce_max(tf.abs(guiding), axis=1, keepdims=True)
+        best = tf.maximum(best_loser + lead, tf.reduce_max(guiding, axis=1, keepdims=True))
+        return with_slope_of(guiding, tf.where(wins, best, guiding))
 
 
 _latest: list[tuple[Any, Graphs]] = []

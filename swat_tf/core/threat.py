@@ -134,11 +134,11 @@ class Threat:
 
     def check_resolution(self, x: np.ndarray) -> None:
         """Refuses a budget of which float32 would round away more than a hundredth."""
-        epsilon = self.arrays()[0]
-        if np.any((epsilon > 0) & (epsilon < 100 * np.spacing(np.abs(x).max(axis=0)))):
+        epsilon, largest = self.arrays()[0], np.maximum(-x.min(axis=0), x.max(axis=0))
+        if np.any((epsilon > 0) & (epsilon < 100 * np.spacing(largest))):
             raise ValueError(
                 "The model takes float64, but attacks work in float32, which is too coarse for this epsilon "
-                f"on inputs as large as {np.abs(x).max():.3g}. Centre the features before the model."
+                f"on inputs as large as {largest.max():.3g}. Centre the features before the model."
             )
 
     def confine(self, x: np.ndarray, candidates: np.ndarray) -> np.ndarray:

@@ -1,20 +1,23 @@
 """What the readers hand over, and what `load` returns."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-type Split = tuple[np.ndarray, np.ndarray]
+type Split = tuple[Any, np.ndarray]  # The inputs are an array, or `ImagesOnDisk`.
 
 MAX_VALUES = 4_000_000_000  # In one split: 16 GB as float32.
 _MOST_LISTED = 12
+_ADVICE = "Use fewer or smaller examples, or a folder of images with `on_disk=True`, as the commands do."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Data:
-    """A labelled data set in memory.
+    """A labelled data set.
 
     Attributes:
         train, test: `(x, y)` with float32 inputs and int32 class numbers, or None where the source lacks that
@@ -80,5 +83,13 @@ def check_size(shape: Sequence[int], source: object) -> None:
     if math.prod(shape) > MAX_VALUES:
         raise ValueError(
             f"{source} holds {' × '.join(f'{size:,}' for size in shape)} values, over the limit of "
-            f"{MAX_VALUES:,}. Use fewer or smaller examples, or give `fit` a tf.data.Dataset."
+            f"{MAX_VALUES:,}. {_ADVICE}"
         )
+
+
+@contextlib.contextmanager
+def fitting_in_memory(source: object) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise ValueError(f"{source} doesn't fit in this machine's memory. {_ADVICE}") from None

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from swat_tf.data.on_disk import ImagesOnDisk
+
 ONE_HOT_TOLERANCE = 1e-2
+_MOST_LISTED = 20
 SEVERAL_LABELS = "One-hot labels must sum to 1 in each row: an example belongs to one class."
 
 
-def as_inputs(x: Any) -> np.ndarray:
+def as_inputs(x: Any) -> Any:
     """One float32 array with a row per example. Values are converted, never rescaled."""
     if isinstance(x, dict):
         raise ValueError(
@@ -18,7 +21,7 @@ def as_inputs(x: Any) -> np.ndarray:
             "not supported."
         )
     try:
-        x = np.asarray(dense(x), "float32")
+        x = x if isinstance(x, ImagesOnDisk) else np.asarray(dense(x), "float32")
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"`x` must be one array of numbers ({error}). Encode text and categories first."
@@ -85,5 +88,7 @@ def _indices_of_names(y: np.ndarray, class_names: Sequence[str] | None) -> np.nd
         raise ValueError(f"`class_names` must not repeat a name. Received: {list(class_names)}.")
     unknown = sorted(set(y.tolist()) - set(index))
     if unknown:
-        raise ValueError(f"The labels {unknown[:5]} are not among the model's classes {list(class_names)}.")
+        more = len(class_names) - _MOST_LISTED
+        known = f"{list(class_names[:_MOST_LISTED])}{f' and {more:,} more' * (more > 0)}"
+        raise ValueError(f"The labels {unknown[:5]} are not among the model's classes {known}.")
     return np.array([index[name] for name in y.tolist()], "int32")

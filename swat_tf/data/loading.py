@@ -4,12 +4,15 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from swat_tf.data.containers import Data, Stored
+from swat_tf.core.progress import Lines, Progress
+from swat_tf.data.containers import Data, Stored, check_size, fitting_in_memory
 from swat_tf.data.examples import as_inputs, as_labels
-from swat_tf.data.readers import catalog, idx, images, npz, pixels, tables
+from swat_tf.data.on_disk import ImagesOnDisk
+from swat_tf.data.readers import catalog, class_lists, idx, images, npz, pixels, tables
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 _SAMPLE_NAMES = ("fashionmnistsample", "fmnistsample")
@@ -28,66 +31,82 @@ _WELL_KNOWN = {
 def load(
     source: str | os.PathLike[str],
     *,
-    class_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | os.PathLike[str] | None = None,
     test_only: bool = False,
     pixel_range: tuple[float, float] = (0.0, 1.0),
     image_shape: Sequence[int] | None = None,
+    crop: float | None = None,
+    interpolation: str = "bilinear",
     image_reading: int = pixels.LATEST_READING,
+    on_disk: bool = False,
     label_column: str | None = None,
     feature_columns: Sequence[str] | None = None,
     ignore_columns: Sequence[str] = (),
     data_dir: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
 ) -> Data:
-    """Read a labelled data set into memory. Nothing is unpickled.
+    """Read a labelled data set. Nothing is unpickled.
 
     Args:
         source: An `.npz` or `.csv` file; a folder of IDX files, of images by class, or with `train.csv` and
             `test.csv`; "fashion-mnist-sample", which ships in the package; or a tensorflow-datasets name such
             as "fashion-mnist", "mnist", "svhn", "cifar10" or "cifar100". A path that exists wins over a name.
-        class_names: The classes in the order of a model's outputs. The source may lack some of them.
+        class_names: The classes in the order of a model's outputs, or the `Path` of a file that lists them.
+            The source may lack some of them.
         test_only: Leave out the training part if there is a test part.
         pixel_range: What 0 and 255 become in 8-bit images. Other values are never rescaled.
         image_shape: `(height, width)` or `(height, width, channels)`, to which image files and images from
             tensorflow-datasets are brought.
+        crop: Keep the centre of each image, instead of stretching it to that shape. 1 keeps as much as fits,
+            and 0.875 is usual for ImageNet.
+        interpolation: How to resize, by its name in Keras.
         image_reading: 2 shows images as a viewer does, and resizes them as Keras does. Give 1 for a model
             that was trained on what swat-tf 0.1.0 read.
+        on_disk: Leave decoded images in a temporary file, as `ImagesOnDisk`, so that memory stays level.
         label_column: A table's column of labels. By default, the one named label, class, target or y.
         feature_columns: A table's input columns, in the model's order. By default, all the others.
         ignore_columns: Columns to leave out of that default, such as an ID.
         data_dir: Where tensorflow-datasets keeps its data.
+        progress: Called with (image files read, files in all, label).
 
     Raises:
         ValueError: The source is missing, unreadable, ambiguous or too large. The message gives the fix.
     """
     if not pixel_range[0] < pixel_range[1]:
         raise ValueError(f"`pixel_range` must be (lowest, highest). Received: {pixel_range}.")
-    if image_reading not in range(pixels.FIRST_READING, pixels.LATEST_READING + 1):
-        raise ValueError(f"`image_reading` must be 1 or 2. Received: {image_reading!r}.")
+    reading = pixels.Reading(image_shape, image_reading, crop, interpolation)
     path = Path(source).expanduser()
     spelling = "" if path.exists() else re.sub(r"[-_ ]", "", str(source).lower())
-    if spelling in _SAMPLE_NAMES:
-        stored = npz.read(SAMPLE)
-    elif not path.exists():
-        stored = catalog.read(
-            _WELL_KNOWN.get(spelling, str(source)), data_dir, image_shape, test_only, image_reading
-        )
-    elif path.suffix.lower() == ".npz":
-        stored = npz.read(path)
-    elif table_files := tables.find(path):
-        stored = tables.read(table_files, label_column, feature_columns, ignore_columns, class_names)
-    elif path.is_file():
-        raise ValueError(f"{path} is not an .npz or .csv file. For images or IDX files, give their folder.")
-    elif idx_files := idx.find(path):
-        stored = idx.read(idx_files)
-    else:
-        stored = images.read(path, image_shape, test_only, class_names, image_reading)
+    if isinstance(class_names, os.PathLike):
+        folders = {name for _, inner, _ in os.walk(path) for name in inner}
+        class_names = class_lists.read(Path(class_names).expanduser(), folders)
+    with fitting_in_memory(source):
+        if spelling in _SAMPLE_NAMES:
+            stored = npz.read(SAMPLE)
+        elif not path.exists():
+            stored = catalog.read(_WELL_KNOWN.get(spelling, str(source)), data_dir, reading, test_only)
+        elif path.suffix.lower() == ".npz":
+            stored = npz.read(path)
+        elif table_files := tables.find(path):
+            stored = tables.read(table_files, label_column, feature_columns, ignore_columns, class_names)
+        elif path.is_file():
+            raise ValueError(
+                f"{path} is not an .npz or .csv file. For images or IDX files, give their folder."
+            )
+        elif idx_files := idx.find(path):
+            stored = idx.read(idx_files)
+        else:
+            stored = images.read(path, reading, test_only, class_names, progress or Lines())
 
     raw = {"test": stored.splits["test"]} if test_only and "test" in stored.splits else stored.splits
     _check_parts(stored, source)
     # Text labels are numbered over every part, so that `test_only` can't change the order.
     labels, names = number_classes([y for _, y in stored.splits.values()], stored.class_names, class_names)
     numbers = dict(zip(stored.splits, labels, strict=True))
-    splits = {part: (_inputs(x, pixel_range, source), numbers[part]) for part, (x, _) in raw.items()}
+    with fitting_in_memory(source):
+        splits = {
+            part: (_inputs(x, pixel_range, on_disk, source), numbers[part]) for part, (x, _) in raw.items()
+        }
     is_image = all(_is_image(x) for x, _ in raw.values())
     return Data(
         train=splits.get("train"),
@@ -124,9 +143,14 @@ def _is_image(x: np.ndarray) -> bool:
     return bool(x.min() >= 0 and (x.max() <= 1 or (x.max() <= 255 and np.array_equal(x, np.round(x)))))
 
 
-def _inputs(x: np.ndarray, pixel_range: tuple[float, float], source: object) -> np.ndarray:
+def _inputs(x: Any, pixel_range: tuple[float, float], on_disk: bool, source: object) -> Any:
+    levels = np.linspace(*pixel_range, 256).astype("float32")
+    if isinstance(x, ImagesOnDisk):
+        if on_disk:
+            return x.scaled(levels)
+        check_size(x.shape, source)
+        return np.asarray(x.scaled(levels))
     if _is_8_bit_image(x):
-        levels = np.linspace(*pixel_range, 256).astype("float32")
         return levels[x[..., None] if x.ndim == 3 else x]
     x = as_inputs(x)
     if not np.isfinite([x.min(), x.max()]).all():

@@ -3,33 +3,35 @@
 import numpy as np
 
 from swat_tf.data.containers import Split
+from swat_tf.data.on_disk import as_rows
 
 
 def hold_out(split: Split, fraction: float = 0.1, *, seed: int = 0) -> tuple[Split, Split]:
     """Divide `(x, y)` into the rest and a held-out `fraction`, of at least one example each."""
-    x, y = map(np.asarray, split)
+    x, y = map(as_rows, split)
     if not 0 < fraction < 1:
         raise ValueError(f"The fraction to hold out must be between 0 and 1. Received: {fraction}.")
     if len(y) < 2:
         raise ValueError("There must be at least two examples to hold some out.")
     count = min(max(round(fraction * len(y)), 1), len(y) - 1)
-    held, rest = np.split(_random_order(y, seed), [count])
+    held, rest = np.split(random_order(y, seed), [count])
     rest.sort()
     return (x[rest], y[rest]), (x[held], y[held])
 
 
 def subsample(split: Split, count: int | None, *, seed: int = 0) -> Split:
     """At most `count` examples of `(x, y)`. None keeps them all."""
-    x, y = map(np.asarray, split)
+    x, y = map(as_rows, split)
     if count is None or count >= len(y):
         return split
     if count < 1:
         raise ValueError(f"The number of examples must be at least 1. Received: {count}.")
-    chosen = _random_order(y, seed)[:count]
+    chosen = random_order(y, seed)[:count]
     return x[chosen], y[chosen]
 
 
-def _random_order(y: np.ndarray, seed: int) -> np.ndarray:
+def random_order(y: np.ndarray, seed: int) -> np.ndarray:
+    """Positions in a random order, in which every prefix has the classes in proportion."""
     if np.size(y) != len(y):
         raise ValueError("To keep the classes in proportion, give one class per example, not one-hot rows.")
     _, classes, sizes = np.unique(np.ravel(y), return_inverse=True, return_counts=True)

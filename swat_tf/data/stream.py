@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.core.threat import Threat
+from swat_tf.data import on_disk
 from swat_tf.data.examples import as_inputs, as_labels
 from swat_tf.data.sampling import comes_class_by_class, rank_in_class, stratified_order
 from swat_tf.tf_compat.datasets import is_endless, one_pass
@@ -31,9 +32,13 @@ class Examples(NamedTuple):
     def rows(self, which: Any) -> Examples:
         return Examples(*(values[which] for values in self))
 
+    def read(self) -> Examples:
+        """With inputs that are on disk brought into memory."""
+        return self._replace(x=np.asarray(self.x))
+
     @classmethod
     def join(cls, parts: Iterable[Examples]) -> Examples:
-        return cls(*(np.concatenate(values) for values in zip(*parts, strict=True)))
+        return cls(*(on_disk.concatenate(values) for values in zip(*parts, strict=True)))
 
 
 class Source:
@@ -45,7 +50,7 @@ class Source:
 
     Attributes:
         example_shape: The shape of one example.
-        in_memory: True for arrays, which can be checked in full before any work.
+        in_memory: True for arrays and images on disk, which can be checked in full before any work.
     """
 
     def __init__(

@@ -9,6 +9,7 @@ import numpy as np
 from swat_tf.attacks import APGD, PGD
 from swat_tf.classifiers import LoadOptions
 from swat_tf.core.checks import refuse
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Threat
 from swat_tf.data.stream import Examples
 from swat_tf.evaluation import masking, suites
@@ -16,7 +17,7 @@ from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.runner import SuiteRunner, is_correct
 from swat_tf.results import Curve
 from swat_tf.results.curve import sorted_epsilons
-from swat_tf.session import Columns, Options, Progress, Session
+from swat_tf.session import Columns, Options, Session
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
@@ -136,8 +137,8 @@ class _Sweep:
         """
         count = len(self.budgets)
         survived = np.full(len(self.chunk.x), count)
-        if self.runner.session.classifier.has_gradients:
-            self.runner.session.begin("first pass", 0, 2)
+        if self.runner.session.has_gradients:
+            self.runner.session.begin("first pass", 0, 0.5)
             withstood = np.full_like(survived, self.zeros)
             while len(rows := np.flatnonzero(withstood < survived)):
                 levels = (withstood[rows] + survived[rows]) // 2

@@ -10,13 +10,14 @@ from swat_tf.attacks import EAD, CarliniWagner, DeepFool
 from swat_tf.attacks.base import MinimalAttack
 from swat_tf.classifiers import LoadOptions
 from swat_tf.core.checks import refuse
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import only_l2
 from swat_tf.evaluation import masking
 from swat_tf.evaluation.draws import is_random
 from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.runner import is_correct
 from swat_tf.results import Distortion, ResultWarning
-from swat_tf.session import Columns, Options, Progress, Session
+from swat_tf.session import Columns, Options, Session
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
@@ -105,7 +106,7 @@ def _measure(
             evidence.correct += len(targets.x)
             evidence.blind += int(has_no_gradient(session, targets).sum())
             for number, (attack, table) in enumerate(zip(attacks, tables, strict=True)):
-                session.begin(attack.name, number, len(attacks))
+                session.begin(attack.name, number / len(attacks), 1 / len(attacks))
                 success, distances = correct.copy(), np.full((len(correct), 3), np.nan)
                 kept = {"adversarial_examples": chunk.x.copy()} if keep else {}
                 if correct.any():

@@ -1,6 +1,7 @@
 """Checks a model's gradients against what its scores really do."""
 
 import functools
+import itertools
 
 import numpy as np
 import tensorflow as tf
@@ -21,7 +22,7 @@ _ROUNDS = ((2, _MOST_GROUPS), (6, 16), (24, 4), (96, 1))
 
 def has_no_gradient(session: Session, chunk: Examples) -> np.ndarray:
     """For each example, whether the loss has no slope at any feature."""
-    if not session.classifier.has_gradients or not len(chunk.x):
+    if not session.has_gradients or not len(chunk.x):
         return np.ones(len(chunk.x), bool)
 
     def is_flat(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray]:
@@ -30,12 +31,14 @@ def has_no_gradient(session: Session, chunk: Examples) -> np.ndarray:
     return session.in_batches("flat", is_flat, chunk.x, chunk.labels)[0]
 
 
-def disagree_with_differences(session: Session, chunk: Examples) -> bool:
+def disagree_with_differences(session: Session, chunk: Examples, plan_passes: float) -> bool:
     """Whether, for some feature or group of them, the slope fails to add up to the change in the loss.
 
     Each group moves along a straight path across the budget. The integral of a true gradient along it is the
     difference between its ends, however bent the model is, once the path is cut finely enough. No cutting
     helps a gradient that is missing, misleading or blind to a jump.
+
+    `plan_passes` is what the attacks will cost for an example, beside which this check shows its progress.
     """
     epsilon, lower, upper = (np.broadcast_to(each, session.example_shape) for each in session.threat.arrays())
     movable = np.flatnonzero(epsilon)
@@ -47,9 +50,12 @@ def disagree_with_differences(session: Session, chunk: Examples) -> bool:
     count = min(len(chunk.x), max(2, min(len(chunk.x) // 100, 8), free))
     x, labels, _ = chunk.rows(np.linspace(0, len(chunk.x) - 1, count).astype(int))
     moves = epsilon * np.random.default_rng(session.seed).choice(np.array([-1, 1], "float32"), x.shape)
+    calls = itertools.count()
 
     def errors(group: np.ndarray, pieces: int) -> tuple[float, float]:
         """How much of the change the gradients miss, beyond rounding, and the change itself."""
+        share = count * (pieces + 1) / (plan_passes * len(chunk.x))
+        session.begin("checking the gradients", min(next(calls) * share, 0.5), min(share, 0.5))
         move = np.zeros_like(moves)
         move.reshape(count, -1)[:, group] = moves.reshape(count, -1)[:, group]
         start, end = (session.threat.confine(x, np.clip(x + side * move, lower, upper)) for side in (-1, 1))
@@ -62,7 +68,7 @@ def disagree_with_differences(session: Session, chunk: Examples) -> bool:
         loss, slope, largest, _ = (values.reshape(pieces + 1, count) for values in measured)
         change = loss[-1] - loss[0]
         missed = np.abs(change - np.trapezoid(slope, dx=1 / pieces, axis=0))
-        rounding = session.classifier.precision * largest.max(axis=0)
+        rounding = session.graphs.guide.classifier.precision * largest.max(axis=0)
         return np.maximum(missed - rounding, 0).sum(), np.abs(change).sum()
 
     least = None
@@ -81,7 +87,7 @@ def _measure(
     session: Session, x: np.ndarray, labels: np.ndarray, paths: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The loss, its slope along `paths`, the largest logit's size, and whether there is no slope at all."""
-    logits_of = functools.partial(session.graphs.forward, ramps=True)
+    logits_of = functools.partial(session.graphs.guide.forward, ramps=True)
 
     def measure(x: tf.Tensor, labels: tf.Tensor, paths: tf.Tensor) -> tuple[tf.Tensor, ...]:
         task = Task(logits_of, Ball(x, "linf", 0.0, -np.inf, np.inf), labels, tf.zeros([2], tf.int32))
@@ -93,4 +99,4 @@ def _measure(
             tf.reduce_all(gradient == 0, feature_axes(x)),
         )
 
-    return session.graphs.run("slopes", measure, (x, labels, paths))
+    return session.graphs.guide.run("slopes", measure, (x, labels, paths))

@@ -50,7 +50,7 @@ def no_gradients(evidence: Evidence) -> ResultWarning | None:
         "no-gradients",
         "The model gives no gradients, so only black-box and transfer attacks ran. True robust accuracy may "
         "be much lower. Evaluate a differentiable form of the model (serve an export made with "
-        "`gradients=True`), or pass one as `transfer_from`.",
+        "`gradients=True`), or pass its float original as `transfer_from`.",
     )
 
 

@@ -13,7 +13,7 @@ from swat_tf.core import objectives
 from swat_tf.core.checks import whole_number
 from swat_tf.core.threat import Threat
 from swat_tf.data.stream import Examples
-from swat_tf.evaluation import draws, gradients, masking, suites
+from swat_tf.evaluation import draws, gradients, masking, suites, twins
 from swat_tf.session import Attacked, Session
 
 _SAMPLES_FOR_RANDOM_MODELS = 20
@@ -70,14 +70,17 @@ class SuiteRunner:
 
     def __init__(self, session: Session, plan: suites.Plan, gradient_samples: int | None) -> None:
         self.session = session
-        has_gradients, self._is_random = session.classifier.has_gradients, draws.is_random(session)
+        self._is_random = draws.is_random(session)
+        if session.source and not session.has_gradients:
+            plan = copy.replace(plan, notes=(*plan.notes, twins.pair(session, session.source)))
+        has_gradients, passes = session.has_gradients, sum(stage.passes for stage in plan.stages)
         self.evidence = masking.Evidence(has_gradients, self._is_random)
         default = _SAMPLES_FOR_RANDOM_MODELS if self._is_random and has_gradients else 1
         self._samples = whole_number("gradient_samples", gradient_samples, or_none=True) or default
         # A random model's scores differ between two points whatever its gradient is.
         misleading = has_gradients and (
-            session.classifier.has_blind_route
-            or (not self._is_random and gradients.disagree_with_differences(session, session.first))
+            session.graphs.guide.classifier.has_blind_route
+            or (not self._is_random and gradients.disagree_with_differences(session, session.first, passes))
         )
         self.plan = suites.fitted(plan, session, misleading, self._is_random, self._samples)
         self._survivors = session.first.rows(np.arange(0))
@@ -177,12 +180,16 @@ class SuiteRunner:
                 closed, left = np.maximum(closed, attempt(stage, number, chosen)), left & ~chosen
             return closed
 
+        spent = 0.0
         for number, stage in enumerate(stages):
             standing = outcome.standing
             takes = {"all": standing | own_accuracies, "standing": standing, "blind": standing & blind}
             taken = takes[stage.takes]
             if taken.any() and np.any(threat.epsilon):
-                self.session.begin(stage.name, part[0] * len(stages) + number, part[1] * len(stages))
+                cost, *later = (each.passes * takes[each.takes].sum() for each in stages[number:])
+                whole = (spent + cost + sum(later)) * part[1]
+                self.session.begin(stage.name, part[0] / part[1] + spent / whole, cost / whole)
+                spent += cost
                 try:
                     closed = (
                         focused(stage, number, taken, stage.focus)

@@ -12,11 +12,12 @@ from swat_tf.classifiers import LoadOptions
 from swat_tf.classifiers.traces import NOT_FINITE
 from swat_tf.core import seeds
 from swat_tf.core.checks import positive_number, refuse, whole_number
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import only_l2
 from swat_tf.data.stream import Examples
 from swat_tf.results import Certification
 from swat_tf.results.certification import ABSTAINED
-from swat_tf.session import Columns, Options, Progress, Session, default_batch_size
+from swat_tf.session import Columns, Options, Session, default_batch_size
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 

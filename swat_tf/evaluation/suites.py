@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,6 +12,9 @@ from swat_tf.session import Session
 from swat_tf.storage import fingerprint
 
 type Attacks = str | Attack | Sequence[Attack]
+
+# How much of its work an attack does, as a rule, if it may give up and if it has a focus.
+_PERSISTING_SHARE, _FOCUSED_SHARE = 0.08, 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +54,14 @@ class Stage:
     @property
     def is_white_box(self) -> bool:
         return self.attack.uses_gradients and not self.transfer
+
+    @property
+    def passes(self) -> float:
+        """About how many gradients an example costs. It serves only to estimate the time left."""
+        settings = vars(self.attack)
+        most = math.prod(settings.get(name) or 1 for name in ("steps", "restarts", "targets", "queries"))
+        most *= (1 if self.attack.uses_gradients else 0.4) * (_FOCUSED_SHARE if self.focus else 1)
+        return 1 + most * (_PERSISTING_SHARE if settings.get("give_up") else 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +128,7 @@ def requested(attacks: Attacks) -> Plan:
 
 def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, gradient_samples: int) -> Plan:
     """The plan as it will run on this model. `misleading` says that its gradients failed their check."""
-    stages, notes, classifier = list(plan.stages), list(plan.notes), session.classifier
+    stages, notes, classifier = list(plan.stages), list(plan.notes), session.graphs.guide.classifier
     if is_random and plan.suite != "custom":
         stages = _for_random_model(plan.suite)
     if not classifier.has_gradients:
@@ -130,7 +142,7 @@ def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, grad
     if misleading and classifier.has_ramps and classifier.has_own_gradients:
         # A ramp can cancel a true slope, as in x - floor(x).
         stages += [Stage(APGD(30, targets=n), ramps=False, name="own-gradient") for n in (0, 3)]
-    if session.source:
+    if session.source and classifier is session.classifier:
         where = next((i for i, stage in enumerate(stages) if not stage.is_white_box), len(stages))
         stages[where:where] = [
             Stage(APGD(30), transfer=True, name="transfer"),

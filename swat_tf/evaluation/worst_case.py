@@ -1,17 +1,20 @@
 """Robust accuracy: the worst case, for each example, over several attacks."""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from swat_tf.classifiers import LoadOptions, QueryBudgetExceeded
+from swat_tf.core.checks import positive_number, whole_number
+from swat_tf.core.pacing import Pace
+from swat_tf.core.progress import Progress
 from swat_tf.data.stream import Examples
-from swat_tf.evaluation import masking, suites
+from swat_tf.evaluation import masking, sanity, suites
 from swat_tf.evaluation.gradients import has_no_gradient
 from swat_tf.evaluation.runner import Outcome, SuiteRunner, is_correct
 from swat_tf.results import Evaluation, Gallery, ResultWarning
-from swat_tf.session import Columns, Options, Progress, Session
+from swat_tf.session import Columns, Options, Session
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import RECORDED
 
@@ -29,9 +32,11 @@ def evaluate(
     attacks: suites.Attacks = "standard",
     transfer_from: Any = None,
     gradient_samples: int | None = None,
-    keep_examples: bool = True,
+    keep_examples: bool | Literal["gallery"] = True,
     batch_size: int | None = None,
     max_examples: int | None = None,
+    time_budget: float | None = None,
+    top_k: int | None = None,
     seed: int | None = 0,
     class_names: Sequence[str] | None = None,
     directory: Location | None = None,
@@ -42,23 +47,28 @@ def evaluate(
     """Measures how many examples are correct when clean and under every attack tried.
 
     Args:
-        model: A Keras model, an `AdversarialModel`, a `.keras` file, a SavedModel folder, a TensorFlow
-            callable, or the address of a served model.
+        model: A Keras model, an `AdversarialModel`, a `.keras` file, a SavedModel folder, a `.tflite` or
+            `.onnx` file, a function, or the address of a served model.
         x: The inputs, or a `tf.data.Dataset` of (inputs, labels) pairs, which is read once.
         y: The true labels: class numbers, one-hot rows or class names.
         epsilon: The budget, in the units of the input. One number, or one per feature.
         norm: `"linf"` or `"l2"`. Defaults to what the model records, else `"linf"`.
         bounds: The range of valid inputs, or None. Defaults to what the model records, else (0, 1).
         attacks: `"standard"` (AutoAttack's four attacks and one more), `"quick"`, or a list of attacks.
-        transfer_from: Another model with the same classes. Attacks on it are tried on `model` too.
+        transfer_from: Another model with the same classes. Attacks on it are tried on `model` too. If `model`
+            has no gradients and this is its twin, every attack runs on `model` with the twin's gradients.
         gradient_samples: How many passes each gradient averages. Defaults to 20 for a random model.
-        keep_examples: Keep the adversarial examples and logits. With False, memory stays level.
+        keep_examples: Keep the adversarial examples and logits. With False, memory stays level, as it does
+            with `"gallery"`, which keeps only what a report shows.
         batch_size: By default 8 to 1,024, by the size of an input.
         max_examples: Attack a seeded, stratified sample of this size.
+        time_budget: Seconds. Random examples are attacked in full until about that time is up.
+        top_k: Also count the clean examples whose class is among this many highest scores.
         seed: None draws one, and the result records it.
         class_names: In the order of the outputs. Defaults to what the model records.
         directory: Keeps each finished batch, so that the same call resumes.
-        progress: Called with (examples done, examples in all or None, label).
+        progress: Called with (examples done, examples in all or None, label). By default, a long job prints
+            the time left to standard error.
         unseen: The model was trained on none of the examples, so an export that records a held-out side is
             scored on them all.
         **loading: How to open the model. See `swat_tf.classifiers.load`.
@@ -67,13 +77,14 @@ def evaluate(
         result = swat_tf.evaluate(model, x_test, y_test, epsilon=8 / 255)
         print(result.robust_accuracy, result.warnings)
     """
-    plan = suites.requested(attacks)
+    pace = None if time_budget is None else Pace(positive_number("time_budget", time_budget))
+    plan, top_k = suites.requested(attacks), whole_number("top_k", top_k, or_none=True)
     settings = {"attacks": suites.describe(plan), "gradient_samples": gradient_samples}
     options = Options(
         norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
     )
-    with Session("evaluation", model, x, y, epsilon, settings, options, transfer_from) as session:
-        tally = _Tally(SuiteRunner(session, plan, gradient_samples), keep_examples)
+    with Session("evaluation", model, x, y, epsilon, settings, options, transfer_from, pace) as session:
+        tally = _Tally(SuiteRunner(session, plan, gradient_samples), keep_examples, top_k)
         try:
             session.is_cut_short = not all(map(tally.add, session.chunks()))
             if not session.is_cut_short:
@@ -88,8 +99,9 @@ def evaluate(
 class _Tally:
     """The outcome so far."""
 
-    def __init__(self, runner: SuiteRunner, keep_examples: bool) -> None:
-        self.runner, self.keep_examples = runner, keep_examples
+    def __init__(self, runner: SuiteRunner, keep_examples: bool | str, top_k: int | None) -> None:
+        self.runner, self.keep_examples, self.top_k = runner, keep_examples, top_k
+        self.in_top_k = 0
         self.columns = Columns()
         self.gallery = Columns()
         self.left = np.zeros(len(runner.plan.stages), "int64")
@@ -101,6 +113,9 @@ class _Tally:
         runner, session, keep = self.runner, self.runner.session, self.keep_examples
         clean = runner.clean_logits(chunk)
         correct = is_correct(clean, chunk.labels)
+        # A tie counts against the true class here too.
+        ranks = np.sum(clean >= np.take_along_axis(clean, chunk.labels[:, None], axis=1), axis=1)
+        self.in_top_k += int(np.sum(ranks <= (self.top_k or 0)))
         targets = chunk.rows(correct)
         blind = has_no_gradient(session, targets)
         outcome = runner.attack(
@@ -110,7 +125,7 @@ class _Tally:
             session.threat,
             own_accuracies=True,
             within_budget=True,
-            keep_inputs=keep,
+            keep_inputs=bool(keep),
         )
         robust, logits = correct.copy(), clean.copy()
         robust[correct], logits[correct] = outcome.standing & outcome.is_finished, outcome.logits
@@ -125,7 +140,8 @@ class _Tally:
             inputs[correct] = outcome.x
             rows = np.flatnonzero(correct)[~outcome.standing][: _GALLERY_SIZE - self.gallery.count]
             self.gallery.add(rows=rows + self.columns.count, clean=chunk.x[rows], adversarial=inputs[rows])
-            kept = {"adversarial_examples": inputs, "clean_logits": clean, "adversarial_logits": logits}
+            kept = {"clean_logits": clean, "adversarial_logits": logits}
+            kept |= {} if keep == "gallery" else {"adversarial_examples": inputs}
         self.columns.add(
             labels=chunk.labels,
             indices=chunk.indices,
@@ -155,12 +171,21 @@ class _Tally:
                 "lower `max_examples`."
             )
             warnings.append(ResultWarning("query-budget", message))
+        session, columns = self.runner.session, self.columns.joined()
+        everything = columns["labels"] if session.labels is None or out_of_queries else session.labels
+        warnings += sanity.near_chance(columns["correct"], columns["labels"], session.classifier.num_classes)
+        warnings += sanity.missing_classes(columns["labels"], everything)
+        order = np.argsort(columns["indices"], kind="stable")  # A time budget shuffles them.
+        gallery = Gallery(**self.gallery.joined()) if self.keep_examples else None
         stages = zip(plan.stages, self.left, self.shown, strict=True)
         return Evaluation(
-            **self.runner.session.facts(warnings, plan.notes),
-            **self.columns.joined(),
+            **session.facts(warnings, plan.notes),
+            **{name: values[order] for name, values in columns.items()},
             suite=plan.suite,
             accuracy_by_attack={stage.name: float(left / count) for stage, left, shown in stages if shown},
             complete=masking.gradients_are_usable(evidence) and not out_of_queries,
-            gallery=Gallery(**self.gallery.joined()) if self.keep_examples else None,
+            left_out=len(everything) - count,
+            top_k=self.top_k,
+            top_k_accuracy=self.top_k and self.in_top_k / count,
+            gallery=gallery and gallery._replace(rows=np.argsort(order)[gallery.rows]),
         )

@@ -15,17 +15,17 @@ import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
 from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.progress import Lines, Progress
 from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, subsample
 from swat_tf.evaluation import suites
 from swat_tf.experiments import measuring
-from swat_tf.experiments.experiment import Experiment, announce, as_pair, describe_failure, seed_of
+from swat_tf.experiments.experiment import Experiment, announce, as_pair, describe_failure, reporter, seed_of
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.comparison import Comparison, Run
 from swat_tf.results.measurement import write_csv
 from swat_tf.serving import export
-from swat_tf.session import Progress
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import check_details
@@ -89,7 +89,7 @@ def compare(
         directory: Keeps the work, so that the same call goes on with it. Methods and seeds can be added.
         export_models: Also export each model there, recording `details`.
         verbose: Print a line for each run.
-        progress: Called with (runs done, runs in all, label).
+        progress: Called with (runs done, runs in all, label), also with fractions of a run.
         epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See `Experiment`.
 
     Example:
@@ -130,12 +130,12 @@ def compare(
     )
     jobs = [(label, each) for each in chosen_seeds for label in recipes]
     runs: list[Run] = []
+    progress = progress or (Lines() if verbose else None)
     with workspace.claimed("comparison", identity, writes) if workspace else contextlib.nullcontext():
         for label, each in jobs:
-            if progress:
-                progress(len(runs), len(jobs), f"{label}, seed {each}")
+            reports = reporter(progress, len(runs), len(jobs), f"{label}, seed {each}")
             with runtime.graphs_released():
-                runs.append(runner.run(label, recipes[label], each))
+                runs.append(runner.run(label, recipes[label], each, reports))
             if runs[-1].error:
                 warnings.warn(str(runs[-1]), stacklevel=3)
             elif verbose:
@@ -210,7 +210,7 @@ class _Runner:
     workspace: Workspace | None
     export_details: dict[str, Any] | None
 
-    def run(self, label: str, recipe: Preset, seed: int) -> Run:
+    def run(self, label: str, recipe: Preset, seed: int, reports: keras.callbacks.Callback) -> Run:
         """The stored run, or a new one. A failure is not stored, so the next call tries again."""
         run, method = Run(method=label, seed=seed, epochs=recipe.epochs), recipe.build_method()
         # Named for what the method is, so that a changed method never gets an old result.
@@ -226,7 +226,7 @@ class _Runner:
         if stored and not is_to_export:
             return stored
         try:
-            model, seconds = self._trained(recipe, seed, place)
+            model, seconds = self._trained(recipe, seed, place, reports)
             if exported and is_to_export:
                 export(model, exported, details=self.export_details)
             if stored:
@@ -245,14 +245,16 @@ class _Runner:
             shutil.rmtree(place.path / "attacks", ignore_errors=True)
         return run
 
-    def _trained(self, recipe: Preset, seed: int, place: Workspace | None) -> tuple[keras.Model, float]:
+    def _trained(
+        self, recipe: Preset, seed: int, place: Workspace | None, reports: keras.callbacks.Callback
+    ) -> tuple[keras.Model, float]:
         with self.experiment.scope():
             model = self.experiment.wrap(self.experiment.classifier(seed), recipe, seed)
             model.compile(optimizer=recipe.build_optimizer(len(self.train[1])))
         clock, folder = _Clock(place), place.path / "training" if place else None
         # The guard's last word goes into the table.
         with warnings.catch_warnings(action="ignore", category=CollapseWarning):
-            recipe.fit(model, *self.train, verbose=0, callbacks=[clock], directory=folder)
+            recipe.fit(model, *self.train, verbose=0, callbacks=[clock, reports], directory=folder)
         return model, sum(clock.seconds)
 
 

@@ -18,6 +18,7 @@ from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.core import seeds
 from swat_tf.core.checks import positive_number, whole_number
 from swat_tf.core.configurable import parameters_of
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Axis, Bounds, Threat
 from swat_tf.data import Split, stream
 from swat_tf.methods import Method
@@ -26,6 +27,10 @@ from swat_tf.results.curve import sorted_epsilons
 from swat_tf.storage import fingerprint
 from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel, replicas
+from swat_tf.training.progress import Reporter
+
+# Of a run's time, as a rule. Its attack takes the rest.
+_TRAINING_SHARE = 0.75
 
 
 class TrainingOptions(TypedDict, total=False):
@@ -155,6 +160,7 @@ class Experiment:
         recipe = {
             name: getattr(self.preset, name) for name in ("epochs", "batch_size", "augment", "optimizer")
         }
+        recipe |= {"class_weight": self.preset.class_weight} if self.preset.class_weight else {}
         return splits, {
             "data": [fingerprint.of_arrays(split) for split in splits],
             "network": [fingerprint.of_config(first), pretrained],
@@ -196,6 +202,17 @@ def seed_of(seed: int | None, workspace: Workspace | None) -> int:
     """For None, the one that the folder began with, or one from the system, which no seeding fixes."""
     chosen = secrets.randbits(31) if seed is None else seeds.resolve(seed)
     return workspace.default("seed", chosen) if workspace else chosen
+
+
+def reporter(progress: Progress | None, number: int, total: int | None, label: str) -> Reporter:
+    """Says that run `number` of `total` begins. Returns a callback that goes on to report its training."""
+
+    def report(share: float) -> None:
+        if progress:
+            progress(number + _TRAINING_SHARE * share if share else number, total, label)
+
+    report(0)
+    return Reporter(report)
 
 
 def describe_failure(error: Exception) -> str:

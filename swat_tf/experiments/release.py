@@ -1,6 +1,8 @@
 """What comes before a release: choosing a model's test, measuring it, and publishing it only afterwards."""
 
+import copy
 import dataclasses
+import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ import tensorflow as tf
 
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.core.threat import Axis, Threat
+from swat_tf.data import hold_out
 from swat_tf.evaluation import accuracy_curve, evaluate, minimal_distortion
 from swat_tf.experiments.setup import Setup
 from swat_tf.results import Evaluation, Gate
@@ -22,6 +25,7 @@ from swat_tf.training import replicas
 
 # The default curve's budgets, as multiples of epsilon.
 _MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
+_VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 1000
 
 
 def threat_for(record: exports.Metadata, epsilon: Any, norm: str | None, bounds: Any) -> Threat:
@@ -69,18 +73,19 @@ def assess(
     epsilon: Any,
     curve: dict[str, Any] | None,
     distortion: str | None,
-    keep_examples: bool,
+    own: dict[str, Any],
     **attacking: Any,
 ) -> Assessment:
     """Robust accuracy, and a curve and a minimal distortion if they are asked for.
 
     Args:
         measure: Called with a measurement, a name for it and its own arguments. It adds the model and data.
+        own: What only the evaluation takes, such as `keep_examples`.
         **attacking: What the evaluation and the curve share, such as `attacks`.
     """
-    found = Assessment(
-        measure(evaluate, "evaluation", epsilon=epsilon, keep_examples=keep_examples, **attacking)
-    )
+    if own.get("time_budget") and (curve or distortion):
+        raise ValueError("`time_budget` covers no curve or distortion. With those, give `max_examples`.")
+    found = Assessment(measure(evaluate, "evaluation", epsilon=epsilon, **own, **attacking))
     try:
         if curve:
             found.further["curve"] = measure(accuracy_curve, "curve", **curve, **attacking)
@@ -116,19 +121,34 @@ def train_and_publish(
     gradients: bool,
     fail_under: float | None,
     allow_warnings: Collection[str],
+    keep_best: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     **attacking: Any,
 ) -> Release | None:
-    """Trains, attacks the export, and only then makes it the next version. Only the chief gets a result."""
+    """Trains, attacks the export, and only then makes it the next version. Only the chief gets a result.
+
+    With `keep_best`, some training examples are set aside, and the epoch that is most robust on them is kept.
+    """
     if exports.is_saved_model(output):
         raise ValueError(f"{output} is itself a SavedModel. Give the folder that holds the versions.")
 
+    examples, validation = setup.train, None
+    if keep_best:
+        share = min(_VALIDATION_SHARE, _MOST_VALIDATION / len(setup.train[1]))
+        examples, validation = hold_out(examples, share, seed=seed)
+        # It never stops early: the rate is lowest, and the model as a rule best, at the end.
+        best = keras.callbacks.EarlyStopping(
+            "val_robust_accuracy", patience=sys.maxsize, restore_best_weights=True
+        )
+        callbacks = [*callbacks, best]
+
     def train() -> tuple[keras.Model, keras.callbacks.History]:
         keras.utils.set_random_seed(seed)
+        data = copy.replace(setup.data, train=examples)
         with strategy.scope():
-            model = setup.preset.build_model(setup.data, setup.build_classifier(), seed=seed, norm=setup.norm)
+            model = setup.preset.build_model(data, setup.build_classifier(), seed=seed, norm=setup.norm)
         return model, setup.preset.fit(
-            model, *setup.train, verbose=0, callbacks=callbacks, directory=workspace
+            model, *examples, verbose=0, callbacks=callbacks, directory=workspace, validation_data=validation
         )
 
     if not replicas.is_chief(strategy):

@@ -9,18 +9,49 @@ from typing import Any
 
 import keras
 
-from swat_tf import classifiers, presets
+from swat_tf import classifiers, presets, pretrained
 from swat_tf.classifiers.live import LiveClassifier
 from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Threat
 from swat_tf.data import Data, Split, held_out, load, subsample
 from swat_tf.data.readers.pixels import LATEST_READING
 from swat_tf.data.stream import Source
 from swat_tf.methods import Method
+from swat_tf.pretrained import hub
+from swat_tf.pretrained.preprocessing import Preprocessing
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import IMAGE_READING, RECORDED, Metadata
 from swat_tf.storage.workspace import Workspace
+
+# The arguments of `load` that a model's record may hold, and their defaults.
+_READING = {"image_shape": None, "crop": None, "interpolation": "bilinear", IMAGE_READING: LATEST_READING}
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """The user's model to go on from: a `.keras` file, or a pretrained preset that gets a new head."""
+
+    source: Path | str
+    preprocessing: Preprocessing | None = None
+    freeze: float | None = None
+
+    def open(self) -> LiveClassifier:
+        """As it is, for what it records and takes."""
+        loaded = classifiers.load(self.source, preprocessing=self.preprocessing)
+        if not isinstance(loaded, LiveClassifier) or not isinstance(loaded.model, keras.Model):
+            raise ValueError(f"{self.source} can't be trained. `model_file` takes a .keras file or a preset.")
+        return loaded
+
+    def build(self, data: Data) -> keras.Model:
+        if hub.is_preset(self.source):
+            model = pretrained.load(self.source, data.num_classes, data.input_shape)
+        elif self.preprocessing is None:
+            model = self.open().model
+        else:
+            model = pretrained.with_preprocessing(self.open().model, self.preprocessing)
+        return pretrained.freeze(model, self.freeze or 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +61,10 @@ class Setup:
     data: Data
     preset: presets.Preset
     norm: str
-    model_file: Path | None
+    start: Start | None
     label_column: str | None = None
     held_out: held_out.Rule | None = None
-    image_reading: int = LATEST_READING
+    reading: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def train(self) -> Split:
@@ -41,17 +72,15 @@ class Setup:
         return self.data.train
 
     def build_classifier(self) -> keras.Model:
-        return (
-            _open_model(self.model_file).model if self.model_file else self.preset.build_classifier(self.data)
-        )
+        return self.start.build(self.data) if self.start else self.preset.build_classifier(self.data)
 
     @property
     def details(self) -> dict[str, Any]:
         """What an export must record for `for_testing` to read data in the same way."""
         columns = {"feature_names": self.data.feature_names, "label_column": self.label_column}
         details: dict[str, Any] = {**(columns if self.data.feature_names else {}), "held_out": self.held_out}
-        if len(self.data.input_shape) > 1 and self.image_reading != LATEST_READING:
-            details[IMAGE_READING] = self.image_reading
+        if len(self.data.input_shape) > 1:
+            details |= {name: value for name, value in self.reading.items() if value != _READING[name]}
         return {name: value for name, value in details.items() if value}
 
 
@@ -63,16 +92,20 @@ def for_training(
     norm: str | None = None,
     bounds: Any = RECORDED,
     network: str | None = None,
-    model_file: Path | None = None,
+    model_file: Path | str | None = None,
+    preprocessing: Preprocessing | None = None,
+    freeze: float | None = None,
     label_column: str | None = None,
     ignore_columns: Sequence[str] | None = None,
     train_examples: int | None = None,
     image_shape: Sequence[int] | None = None,
-    class_names: Sequence[str] | None = None,
+    crop: float | None = None,
+    class_names: Sequence[str] | Path | None = None,
     weight: float | None = None,
     flip: bool = False,
     shift: int | None = None,
     folder: Location | None = None,
+    progress: Progress | None = None,
     **changes: Any,
 ) -> Setup:
     """Loads and checks everything. `changes` are for `Preset.replace`, where None keeps a setting.
@@ -84,23 +117,31 @@ def for_training(
     if network and model_file:
         raise ValueError("Give `network` or `model_file`, not both.")
     recipe = presets.get(preset) if preset else None
-    saved = _open_model(model_file) if model_file else None
+    if not model_file and (preprocessing is not None or freeze is not None):
+        raise ValueError("`preprocessing` and `freeze` are for a `model_file` of your own.")
+    start = Start(model_file, preprocessing, freeze) if model_file else None
+    saved = start.open() if start else None
     recorded = saved.metadata if saved else Metadata()
     bounds_are_known = bounds is not RECORDED or recorded.threat is not None
     if saved and not bounds_are_known:
         saved.check_default_bounds()
     threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None)
-    reading = recorded.details.get(IMAGE_READING, LATEST_READING)
-    reading = Workspace.at(folder).default(IMAGE_READING, reading) if folder else reading
+    reading = _reading(saved, image_shape, crop)
+    if folder:
+        reading[IMAGE_READING] = Workspace.at(folder).default(IMAGE_READING, reading[IMAGE_READING])
     loaded = load(
         data or (recipe and recipe.data) or "",
         class_names=class_names or recorded.class_names,
         label_column=label_column,
         ignore_columns=ignore_columns or (),
         pixel_range=_pixel_range(threat.bounds),
-        image_shape=image_shape or (_image_shape(saved.input_shape) if saved else None),
-        image_reading=reading,
+        on_disk=True,
+        progress=progress,
+        **reading,
     )
+    # The export declares its size itself, unless the model takes any.
+    if not saved or None not in (saved.input_shape or ()) or (start and hub.is_preset(start.source)):
+        reading["image_shape"] = None
     if loaded.train is None:
         raise ValueError("The data has a test part only. Give a source with training examples.")
     if flip or shift:
@@ -121,7 +162,7 @@ def for_training(
     loaded = copy.replace(loaded, train=subsample(train, train_examples), test=test, bounds=limits)
     # A fault in the test part would otherwise come to light only after training.
     Source(*test, Threat(recipe.epsilon, threat.norm, limits)).read_all(loaded.num_classes, None)
-    return Setup(loaded, recipe, threat.norm, model_file, label_column, rule, reading)
+    return Setup(loaded, recipe, threat.norm, start, label_column, rule, reading)
 
 
 def for_testing(
@@ -129,11 +170,13 @@ def for_testing(
     source: str,
     *,
     bounds: Any = RECORDED,
-    class_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | Path | None = None,
     image_shape: Sequence[int] | None = None,
+    crop: float | None = None,
     label_column: str | None = None,
     ignore_columns: Sequence[str] | None = None,
     unseen: bool = False,
+    progress: Progress | None = None,
 ) -> tuple[Data, list[str]]:
     """The data, read as the model's record says, and notes on what had to be assumed."""
     record = classifier.metadata
@@ -146,11 +189,12 @@ def for_testing(
         test_only=True,
         class_names=names,
         pixel_range=pixel_range,
-        image_shape=image_shape or _image_shape(classifier.input_shape),
-        image_reading=record.details.get(IMAGE_READING, LATEST_READING),
         label_column=label_column or record.details.get("label_column"),
         feature_columns=record.details.get("feature_names"),
         ignore_columns=ignore_columns or (),
+        on_disk=True,
+        progress=progress,
+        **_reading(classifier, image_shape, crop),
     )
     classifier.prepare(data.input_shape)
     notes = []
@@ -176,11 +220,14 @@ def _held_out_rule(examples: Split, count: int | None, folder: Location | None) 
     return held_out.rule_for(examples)
 
 
-def _open_model(path: Path) -> LiveClassifier:
-    loaded = classifiers.load(path)
-    if not isinstance(loaded, LiveClassifier):
-        raise ValueError(f"{path} can't be trained. `model_file` takes a .keras file.")
-    return loaded
+def _reading(
+    model: classifiers.Classifier | None, shape: Sequence[int] | None, crop: float | None
+) -> dict[str, Any]:
+    """How to read image files: as the user says, else as the model takes or records them."""
+    recorded = model.metadata.details if model else {}
+    reading = {name: recorded.get(name, default) for name, default in _READING.items()}
+    shape = shape or _image_shape(model and model.input_shape) or reading["image_shape"]
+    return reading | {"image_shape": shape, "crop": reading["crop"] if crop is None else crop or None}
 
 
 def _check_class_order(found: tuple[str, ...], num_classes: int) -> None:

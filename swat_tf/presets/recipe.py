@@ -18,6 +18,7 @@ from swat_tf.presets.optimizers import FallingMuon, OptimizerSettings
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel
+from swat_tf.training.feeding import ClassWeight
 
 # What a folder records, so that a later release can improve it.
 _DEFAULTS = ("epochs", "batch_size", "optimizer")
@@ -63,6 +64,7 @@ class Preset:
         network, network_options: For `swat_tf.networks.build`.
         method, method_options: For `swat_tf.methods.get`.
         augment: How images are changed before the attack. True is the papers' `crop_and_flip`.
+        class_weight: For `fit`: `"balanced"`, or a weight for some classes.
         baseline_pgd: The attack of the `pgd` method when it stands in for this preset's own.
         test_pgd, test_epsilons: The attack and the grid of the paper's accuracy curve.
         stated: The fields that a paper or its authors' code gives. We chose the others.
@@ -80,6 +82,7 @@ class Preset:
     batch_size: int = 128
     augment: bool | Augmentation = False
     optimizer: OptimizerSettings = _DEFAULT_OPTIMIZER
+    class_weight: ClassWeight = None
     baseline_pgd: Steps = Steps(7, 1 / 4)
     test_pgd: Steps | None = None
     test_epsilons: tuple[float, ...] | None = None
@@ -198,7 +201,12 @@ class Preset:
         """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
         workspace = None if directory is None else Workspace.at(directory)
         begun = self.as_begun_in(workspace) if workspace else self
-        options = {"epochs": begun.epochs, "batch_size": begun.batch_size, **options}
+        options = {
+            "epochs": begun.epochs,
+            "batch_size": begun.batch_size,
+            "class_weight": self.class_weight,
+            **options,
+        }
         augment = crop_and_flip if self.augment is True else self.augment or None
         return model.fit(x, y, augment=augment, directory=workspace, **options)
 

@@ -13,7 +13,7 @@ from swat_tf.storage import atomic, documents
 from swat_tf.storage.atomic import Location
 
 
-def interval(accuracy: float, count: int) -> tuple[float, float]:
+def interval(accuracy: float, count: float) -> tuple[float, float]:
     """Wilson's 95% interval for an accuracy measured on `count` examples."""
     spread = statistics.NormalDist().inv_cdf(0.975) ** 2 / count
     middle = (accuracy + spread / 2) / (1 + spread)

@@ -32,6 +32,9 @@ class Evaluation(Result):
         accuracy_by_attack: In a suite, what is left after each attack and all before it. For a list, each
             attack's own accuracy. `"fgsm"` is always FGSM's own.
         robust: Whether each example is correct when clean and under every attack.
+        left_out: How many examples a time budget left unattacked. They are in no figure.
+        top_k_accuracy: The share of clean examples whose class is among the `top_k` highest scores. The
+            attacks aim at the highest score alone, so there is no robust figure to match it.
         predictions: The class given to each clean example.
         adversarial_predictions: The class given to each of `adversarial_examples`.
         adversarial_examples: One per example: the clean input where none was found. None, like the logits
@@ -52,6 +55,9 @@ class Evaluation(Result):
     suite: str
     accuracy_by_attack: dict[str, float]
     robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
+    left_out: int = 0
+    top_k: int | None = None
+    top_k_accuracy: float | None = None
     predictions: Any = dataclasses.field(default=None, metadata=LABELS)
     adversarial_predictions: Any = dataclasses.field(default=None, metadata=LABELS)
     adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
@@ -96,8 +102,22 @@ class Evaluation(Result):
         }
 
     def gate(self, threshold: float, allow_warnings: Collection[str] = ()) -> trust.Gate:
-        """Passes if `robust_score` reaches `threshold`, the work is complete, and no doubt is left."""
-        return self._gate("Robust accuracy", self.tallies[1], threshold, allow_warnings)
+        """Passes if `robust_score` reaches `threshold`, the work is complete, and no doubt is left.
+
+        Where a time budget chose the number of examples, the low end of the 95% interval must reach it.
+        """
+        tally = self.tallies[1]
+        gate = self._gate("Robust accuracy", tally, threshold, allow_warnings)
+        # A mean over unequal classes is as uncertain as a plain one over this many examples.
+        count = len(tally.classes) ** 2 / np.sum(1 / np.array(tally.examples))
+        lowest = min(self.robust_interval[0], interval(tally.balanced, count)[0])
+        if gate.passed and self.left_out and lowest < threshold:
+            reason = (
+                f"The time allowed for only {self.num_examples:,} examples, so robust accuracy may be as "
+                f"low as {lowest:.2%}, under {100 * threshold:g}%. Give it more time."
+            )
+            return trust.Gate(False, threshold, reason)
+        return gate
 
     def include(self, other: Curve | Distortion) -> None:
         """Takes on another measurement of the same examples: its doubts, and its mistakes within epsilon.
@@ -142,6 +162,7 @@ class Evaluation(Result):
     def _blocks(self) -> list[Block]:
         prefix = "under " if self.suite == "custom" else "after "
         accuracies = {
+            **({f"clean, top {self.top_k}": self.top_k_accuracy} if self.top_k_accuracy is not None else {}),
             "clean": self.clean_accuracy,
             **{prefix + name: accuracy for name, accuracy in self.accuracy_by_attack.items()},
             "robust": self.robust_accuracy,
@@ -156,7 +177,8 @@ class Evaluation(Result):
             heading = "Weakest classes"
         return [
             f"Robust accuracy {figure} on {self.num_examples:,} examples",
-            f"{self.threat}; {self.suite} attacks",
+            f"{self.threat}; {self.suite} attacks"
+            + (f"; the time budget left out {self.left_out:,} more examples" if self.left_out else ""),
             Table(
                 ("", "Accuracy", "95% interval"),
                 [(name, *self._accuracy_cells(accuracy)) for name, accuracy in accuracies.items()],

@@ -57,7 +57,11 @@ def export(
     if isinstance(model, keras.Layer) and not model.built and not model.weights:
         raise ValueError("The model has no weights yet. Train it, or load its weights, before exporting it.")
     shape = _input_shape(model, classifier, input_shape)
-    classifier.prepare(tuple(size or _TRIAL_LENGTH for size in shape))
+    trial_shape = tuple(size or _TRIAL_LENGTH for size in shape)
+    classifier.prepare(trial_shape)
+    if not classifier.is_in_tensorflow:
+        raise ValueError("Only a model that runs in TensorFlow operations can be exported.")
+    classifier.check_predictions(np.random.default_rng(0).random((4, *trial_shape), "float32"))
     if gradients and not classifier.has_gradients:
         raise ValueError(
             "The model has no gradient with respect to its input. Export it without `gradients`."

@@ -29,6 +29,11 @@ _ATTACK_CODE = (
 def of_arrays(arrays: Iterable[Any]) -> str:
     digest = hashlib.sha256()
     for value in arrays:
+        if hasattr(value, "in_blocks"):  # It is too large to read at once, and gets the same digest.
+            digest.update(f"{value.dtype}{value.shape}".encode())
+            for block in value.in_blocks():
+                digest.update(block.data)
+            continue
         array = np.ascontiguousarray(value)
         if array.dtype.kind in "OT":
             array = np.array(array.tolist(), "U")

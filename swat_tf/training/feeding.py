@@ -19,6 +19,7 @@ from swat_tf.storage import fingerprint
 from swat_tf.tf_compat.datasets import is_endless, is_from_generator
 
 type Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+type ClassWeight = Mapping[Any, float] | str | None
 
 
 class Arrays(NamedTuple):
@@ -45,12 +46,14 @@ class Intake:
 
     Attributes:
         prepare: Builds the model for examples of a shape, and returns its number of classes.
+        check_predictions: Then refuses a classifier whose `predict` gives other answers for some examples.
     """
 
     threat: Threat
     class_names: Sequence[str] | None
     strategy: tf.distribute.Strategy
     prepare: Callable[[tuple[int, ...]], int]
+    check_predictions: Callable[[Any], None]
 
     def checked(self, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
         """Valid `Arrays`, or a stream whose first batch is valid."""
@@ -80,6 +83,7 @@ class Intake:
     def _arrays(self, x: Any, y: Any, weight: Any) -> Arrays:
         source = Source(x, y, self.threat)
         x, labels, _ = source.read_all(self.prepare(source.example_shape), self.class_names)
+        self.check_predictions(x)
         y = np.asarray(dense(y))
         y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
         if weight is not None:
@@ -90,16 +94,24 @@ class Intake:
 
 
 def weighted_by_class(
-    arrays: Arrays, class_weight: Mapping[Any, float] | None, names: Sequence[str] | None, num_classes: int
+    arrays: Arrays, class_weight: ClassWeight, names: Sequence[str] | None, num_classes: int
 ) -> Arrays:
     if not class_weight:
         return arrays
     if arrays.weight is not None:
         raise ValueError("Give `sample_weight` or `class_weight`, not both.")
     weights = np.ones(num_classes, "float32")
-    weights[as_labels(list(class_weight), len(class_weight), num_classes, names)] = list(
-        class_weight.values()
-    )
+    if class_weight == "balanced":
+        present, counts = np.unique(arrays.labels, return_counts=True)
+        weights[present] = counts.mean() / counts
+    elif isinstance(class_weight, Mapping) and all(0 <= each < np.inf for each in class_weight.values()):
+        weights[as_labels(list(class_weight), len(class_weight), num_classes, names)] = [
+            *class_weight.values()
+        ]
+    else:
+        raise ValueError(
+            f"`class_weight` must be 'balanced', or weights of 0 or more by class. Received: {class_weight}."
+        )
     return arrays._replace(weight=weights[arrays.labels])
 
 
@@ -116,7 +128,7 @@ def batches(
     columns = arrays.columns
 
     def gather(rows: np.ndarray) -> list[np.ndarray]:
-        return [column[rows] for column in columns]
+        return [np.asarray(column[rows]) for column in columns]
 
     def order(_: tf.Tensor) -> tf.data.Dataset:
         rows = tf.range(count)

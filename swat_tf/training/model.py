@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
-from swat_tf.classifiers.live import all_layers, declared_input_shape
+from swat_tf.classifiers.live import all_layers, declared_input_shape, with_preprocessor
 from swat_tf.core import seeds
 from swat_tf.core.ball import example_sum
 from swat_tf.core.configurable import constructor_arguments
@@ -138,7 +138,12 @@ class AdversarialModel(keras_hooks.ShardedModel):
 
     @property
     def _intake(self) -> feeding.Intake:
-        return feeding.Intake(self.threat, self.class_names, self.distribute_strategy, self.prepare)
+        def check_predictions(x: Any) -> None:
+            self.network.check_predictions(x)
+
+        return feeding.Intake(
+            self.threat, self.class_names, self.distribute_strategy, self.prepare, check_predictions
+        )
 
     def prepare(self, example_shape: tuple[int, ...]) -> int:
         """Builds the model for such examples, or checks that it takes them. Returns the number of classes."""
@@ -147,7 +152,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
         return self.network.num_classes
 
     def call(self, x: tf.Tensor, training: bool = False) -> Any:
-        return self.classifier(x, training=training)
+        return with_preprocessor(self.classifier)(x, training=training)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         """Algorithm 1 of the SWAT paper. Other methods bring another attack or another loss."""
@@ -250,7 +255,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
-        class_weight: dict[int, float] | None = None,
+        class_weight: feeding.ClassWeight = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
@@ -264,6 +269,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
         """As in Keras, with two more arguments.
 
         Args:
+            class_weight: With arrays, it may also go by the classes' names, or be `"balanced"`.
             directory: Keeps each epoch with the callbacks' state. The same call goes on from the last.
             augment: For arrays, `augment(batch, stateless_seed)` changes each batch before the attack.
         """
@@ -272,6 +278,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
         train = self._intake.checked(x, y, sample_weight, steps_per_epoch)
         if augment and not isinstance(train, feeding.Arrays):
             raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
+        if isinstance(class_weight, str) and not isinstance(train, feeding.Arrays):
+            raise ValueError("With a dataset, give `class_weight` as a weight for each class's number.")
         train, validation = self._intake.with_validation(
             train, validation_data, validation_split, validation_steps
         )

@@ -6,13 +6,14 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from swat_tf import shortcuts
-from swat_tf.classifiers import graphs, straight_through
+from swat_tf.classifiers import graphs, predicting, straight_through
 from swat_tf.classifiers.base import fit_shape
 from swat_tf.classifiers.live import all_layers, declared_input_shape, on_float_array
 from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
@@ -114,6 +115,9 @@ class Network:
         last = all_layers(self.classifier)[-1]
         linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
         self._probabilities = in_unit_range and not (linear and getattr(self.classifier, "inputs", None))
+
+    def check_predictions(self, x: Any) -> None:
+        predicting.check(self.classifier, self._forward, x, fit_shape(x.shape[1:], self._declared_shape))
 
     def prepare_to_train(self, attacked: bool) -> None:
         """Makes sure that a training attack will have a gradient: without one it silently does nothing."""

@@ -1,5 +1,6 @@
 """How far training has come. It is saved with the model, and every random draw follows from it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -88,3 +89,19 @@ class BetweenSteps(keras.callbacks.Callback):
         self._warned = self._warned or self._guard.warn_if_collapsed()
         if self.params["steps"] is None and epoch + 1 < self.params["epochs"]:
             self._progress.end_warmup()
+
+
+class Reporter(keras.callbacks.Callback):
+    """Tells `report` the share of the run that is done, after each step."""
+
+    async_safe = True
+
+    def __init__(self, report: Callable[[float], None]) -> None:
+        super().__init__()
+        self._report = report
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._report((self._epoch + (batch + 1) / self.params["steps"]) / self.params["epochs"])

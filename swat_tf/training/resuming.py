@@ -22,7 +22,7 @@ class Call:
     batch_size: int | None
     shuffle: bool
     augment: Any
-    class_weight: dict[int, float] | None
+    class_weight: feeding.ClassWeight
     steps_per_epoch: int | None
     validation_steps: int | None
     validation_freq: Any

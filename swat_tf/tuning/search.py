@@ -16,16 +16,16 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
+from swat_tf.core.progress import Lines, Progress
 from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, hold_out, subsample
 from swat_tf.evaluation import evaluate
-from swat_tf.experiments.experiment import announce, as_pair, seed_of
+from swat_tf.experiments.experiment import announce, as_pair, reporter, seed_of
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results import Evaluation
 from swat_tf.results.trials import ONE_CLASS, SearchResult, Trial
 from swat_tf.serving import export
-from swat_tf.session import Progress
 from swat_tf.storage import atomic, fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import check_details
@@ -161,8 +161,8 @@ def tune(
         seed: Fixes the split, the proposals and the training. Every trial starts from the same seed.
             None draws one, which the result records.
         gradients, details: As for `export`.
-        verbose: Print a line for each trial.
-        progress: Called with (trials done, trials in all or None, label).
+        verbose: Print a line for each trial and, unless `progress` is given, the time left.
+        progress: Called with (trials done, trials in all or None, label), also with fractions of a trial.
         method, epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See
             `Experiment`.
 
@@ -236,9 +236,10 @@ def tune(
                 scored = hypermodel.scorer(_trained(hypermodel, folder, trial), held_out)
             folder.record(copy.replace(trial, **scored._asdict()), revision)
 
-        def on_begin(number: int) -> None:
-            if progress:
-                progress(number, max_trials, f"Trial {number}")
+        progress = progress or (Lines() if verbose else None)
+
+        def on_begin(number: int) -> keras.callbacks.Callback:
+            return reporter(progress, number, max_trials, f"Trial {number}")
 
         # A chief with nothing to hand out would wait for a worker, and a late worker for the chief.
         if not has_finished:

@@ -85,7 +85,7 @@ class Tuner(BaseTuner):
         oracle: Any,
         hypermodel: SWATHyperModel,
         folder: SearchFolder,
-        on_begin: Callable[[int], None],
+        on_begin: Callable[[int], Any],
         on_end: Callable[[Trial], None],
     ) -> None:
         self._folder, self._on_begin, self._on_end = folder, on_begin, on_end
@@ -112,9 +112,9 @@ class Tuner(BaseTuner):
         try:
             record = self._folder.trial(number)
             if record is None:
-                self._on_begin(number)
+                reporter = self._on_begin(number)
                 with runtime.graphs_released():
-                    record = self._attempt(number, trial.hyperparameters, train, held_out)
+                    record = self._attempt(number, trial.hyperparameters, train, held_out, reporter)
                 self._folder.record(record, self.hypermodel.scorer.revision)
                 self._on_end(record)
             shutil.rmtree(self._folder.training(number), ignore_errors=True)
@@ -122,7 +122,7 @@ class Tuner(BaseTuner):
             raise keras_tuner.errors.FatalError from error
         return self.hypermodel.scorer.guidance(record.status, record.measurement)
 
-    def _attempt(self, number: int, hp: Any, train: Split, held_out: Split) -> Trial:
+    def _attempt(self, number: int, hp: Any, train: Split, held_out: Split, reporter: Any) -> Trial:
         start, hypermodel, folder = time.perf_counter(), self.hypermodel, self._folder
         epochs = hp.values.get("tuner/epochs", hypermodel.experiment.preset.epochs)
         parent = int(hp.values["tuner/trial_id"]) if "tuner/trial_id" in hp.values else None
@@ -133,7 +133,8 @@ class Tuner(BaseTuner):
             if parent is not None:
                 model.load_weights(folder.checkpoint(parent))
             rounds = {"epochs": epochs, "initial_epoch": hp.values.get("tuner/initial_epoch", 0)}
-            hypermodel.train(hp, model, *train, verbose=0, directory=folder.training(number), **rounds)
+            options = {"verbose": 0, "directory": folder.training(number), "callbacks": [reporter]}
+            hypermodel.train(hp, model, *train, **options, **rounds)
             outcome = hypermodel.scorer(model, held_out)._asdict()
             model.save_weights(folder.checkpoint(number))
         except Exception as error:

@@ -35,6 +35,7 @@ class ServedClassifier(Classifier):
 
     version: int
     queries: int
+    is_in_tensorflow = False
 
     def __init__(
         self,
@@ -54,7 +55,6 @@ class ServedClassifier(Classifier):
         self.address = Address.parse(address, headers)
         self.queries, self.query_budget, self._request_size = 0, query_budget, request_size
         self._counting = threading.Lock()
-        self._error: Exception | None = None
         self._sender, self._open_blocks = [self], 0
         self._connection = _connect(self.address, Settings(**settings))
         wanted = self.address.version if version is None else version
@@ -113,11 +113,6 @@ class ServedClassifier(Classifier):
         try:
             with super().errors():
                 yield
-        except tf.errors.OpError:
-            error, self._error = self._error, None
-            if error is None:
-                raise
-            raise error from None
         finally:
             self._open_blocks -= 1
             if not self._open_blocks:
@@ -126,17 +121,13 @@ class ServedClassifier(Classifier):
     def _in_graph(self, ask: Callable[..., np.ndarray], tensors: list[tf.Tensor], shape: Any) -> tf.Tensor:
         sender = self._sender
 
-        def noting_errors(*arrays: np.ndarray) -> np.ndarray:
-            try:
-                return ask(sender[0], *arrays)
-            except Exception as error:
-                sender[0]._error = error
-                raise
+        def send(*arrays: np.ndarray) -> np.ndarray:
+            return sender[0].noting_errors(ask)(sender[0], *arrays)
 
         if tf.executing_eagerly():
             return tf.constant(ask(self, *(tensor.numpy() for tensor in tensors)))
         # Stateful, so that requests go one at a time and in order.
-        result = tf.numpy_function(noting_errors, tensors, tf.float32, stateful=True)
+        result = tf.numpy_function(send, tensors, tf.float32, stateful=True)
         return tf.ensure_shape(result, shape)
 
     def _ask_for_scores(self, x: np.ndarray) -> np.ndarray:

@@ -6,13 +6,14 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from swat_tf.data.containers import Split, Stored, check_size
+from swat_tf.data.on_disk import ImagesOnDisk
 from swat_tf.data.readers import pixels
 
 PROBE_SECONDS = 6.0
@@ -20,11 +21,7 @@ _NAME = re.compile(r"[A-Za-z]\w*(/[\w.+-]+)?(:[\d.*]+)?")
 
 
 def read(
-    name: str,
-    data_dir: str | os.PathLike[str] | None,
-    image_shape: Sequence[int] | None,
-    test_only: bool,
-    reading: int,
+    name: str, data_dir: str | os.PathLike[str] | None, reading: pixels.Reading, test_only: bool
 ) -> Stored:
     builder = _builder(name, data_dir)
     keys = builder.info.supervised_keys or ("image", "label")
@@ -32,9 +29,7 @@ def read(
         raise ValueError(
             f"{name} does not pair one array of numbers with one class. Save what you need as .npz."
         )
-    if image_shape is not None:
-        pixels.check_shape(image_shape)
-    shape = _example_shape(builder.info.features[keys[0]], image_shape, name)
+    shape = _example_shape(builder.info.features[keys[0]], reading.shape, name)
     if not builder.is_prepared():
         _prepare(builder)
     splits: dict[str, Split] = {}
@@ -77,7 +72,7 @@ def _is_classification(features: Any, keys: Sequence[Any]) -> bool:
 
 def _example_shape(feature: Any, image_shape: Sequence[int] | None, name: str) -> tuple[int, ...]:
     shape = tuple(feature.shape)
-    if image_shape is not None and len(shape) == 3 and feature.np_dtype == np.uint8:
+    if image_shape is not None and _holds_images(feature):
         return (*image_shape, 1 if shape[2] == 1 else 3)[:3]
     if None in shape:
         raise ValueError(f"The examples of {name} differ in size. If they are images, give `image_shape`.")
@@ -128,14 +123,24 @@ def _answers(url: str) -> bool:
     return answered.is_set()
 
 
-def _read_split(builder: Any, split: str, keys: Sequence[str], shape: tuple[int, ...], reading: int) -> Split:
-    check_size((builder.info.splits[split].num_examples, *shape), builder.name)
+def _read_split(
+    builder: Any, split: str, keys: Sequence[str], shape: tuple[int, ...], reading: pixels.Reading
+) -> Split:
+    feature = builder.info.features[keys[0]]
     pairs = builder.as_dataset(split=split).map(lambda example: (example[keys[0]], example[keys[1]]))
-    if tuple(builder.info.features[keys[0]].shape) == shape:
+    if tuple(feature.shape) == shape and not (reading.crop and _holds_images(feature)):
+        check_size((builder.info.splits[split].num_examples, *shape), builder.name)
         batches = list(pairs.batch(1024).as_numpy_iterator())
-    else:
-        batches = [
-            (pixels.conform(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x), shape, reading)[None], [y])
-            for x, y in pairs.as_numpy_iterator()
-        ]
-    return np.concatenate([x for x, _ in batches]), np.concatenate([y for _, y in batches])
+        return np.concatenate([x for x, _ in batches]), np.concatenate([y for _, y in batches])
+    labels = []
+
+    def conformed() -> Iterator[np.ndarray]:
+        for x, y in pairs.as_numpy_iterator():
+            labels.append(y)
+            yield pixels.conform(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x), shape, reading)
+
+    return ImagesOnDisk.of(conformed()), np.array(labels)
+
+
+def _holds_images(feature: Any) -> bool:
+    return len(feature.shape) == 3 and feature.np_dtype == np.uint8

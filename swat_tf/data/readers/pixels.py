@@ -1,6 +1,7 @@
 """Turns one image into 8-bit pixels of a wanted size."""
 
 import contextlib
+import dataclasses
 import struct
 import warnings
 from collections.abc import Sequence
@@ -23,39 +24,68 @@ _TURNS = {
 }
 # A model must be tested on the pixels that it was trained on, so each way of reading keeps its number.
 FIRST_READING, LATEST_READING = 1, 2
+_INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "area", "lanczos3", "lanczos5")
 
 
-def check_shape(shape: Sequence[int]) -> None:
-    if len(shape) < 2 or min(shape) < 1 or tuple(shape[2:]) not in ((), (1,), (3,)):
-        raise ValueError(f"`image_shape` must be (height, width) or (height, width, 1 or 3), not {shape}.")
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How an image becomes pixels. `load` describes each setting."""
+
+    shape: Sequence[int] | None
+    version: int
+    crop: float | None
+    interpolation: str
+
+    def __post_init__(self) -> None:
+        if self.version not in range(FIRST_READING, LATEST_READING + 1):
+            raise ValueError(f"`image_reading` must be 1 or 2. Received: {self.version!r}.")
+        shape = (1, 1) if self.shape is None else self.shape
+        if len(shape) < 2 or min(shape) < 1 or tuple(shape[2:]) not in ((), (1,), (3,)):
+            raise ValueError(
+                f"`image_shape` must be (height, width) or (height, width, 1 or 3), not {shape}."
+            )
+        if not 0 <= (self.crop or 0) <= 1:
+            raise ValueError(f"`crop` is the share of each image to keep, up to 1. Received: {self.crop!r}.")
+        if self.interpolation not in _INTERPOLATIONS:
+            raise ValueError(f"`interpolation` must be one of: {', '.join(_INTERPOLATIONS)}.")
 
 
-def decode(path: Path, shape: Sequence[int] | None, reading: int) -> np.ndarray:
-    """Unless `shape` says otherwise, a grey file gives one channel."""
+def decode(path: Path, reading: Reading) -> np.ndarray:
+    """Unless the reading says otherwise, a grey file gives one channel."""
     try:
         with Image.open(path, formats=_FORMATS) as opened:
             opened.load()  # It turns a TIFF upright, and drops that tag.
             image = _in_8_bits(opened, path)
             channels = 1 if image.mode in ("1", "L", "LA") else 3
-            if reading > FIRST_READING:
+            if reading.version > FIRST_READING:
                 turn = _turn_of(opened)
                 image = _on_white(image if turn is None else image.transpose(turn))
-            return conform(image, (*(shape or image.size[::-1]), channels)[:3], reading)
+            return conform(image, (*(reading.shape or image.size[::-1]), channels)[:3], reading)
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"{path} can't be read as an image ({error}). Replace or remove it.") from None
 
 
-def conform(image: Image.Image, shape: Sequence[int], reading: int) -> np.ndarray:
-    """The image as uint8 (height, width, channels), stretched if need be."""
+def conform(image: Image.Image, shape: Sequence[int], reading: Reading) -> np.ndarray:
+    """The image as uint8 (height, width, channels), cropped or stretched if need be."""
     mode, size = "L" if shape[2] == 1 else "RGB", (shape[1], shape[0])
+    image = _centre(image, size, reading.crop) if reading.crop else image
     image = image if image.mode == mode else image.convert(mode)  # `convert` would copy it.
-    if reading == FIRST_READING or image.size == size:
+    if reading.version == FIRST_READING or image.size == size:
         return np.asarray(image.resize(size, Image.Resampling.BILINEAR)).reshape(shape)
     import tensorflow as tf  # It takes seconds, and no other reader needs it.
 
     # As `keras.utils.image_dataset_from_directory` does. Pillow would blur the image first.
     with tf.device("CPU"):
-        return np.rint(tf.image.resize(np.atleast_3d(np.asarray(image)), shape[:2])).astype(np.uint8)
+        resized = tf.image.resize(np.atleast_3d(np.asarray(image)), shape[:2], reading.interpolation)
+    return np.rint(resized).clip(0, 255).astype(np.uint8)
+
+
+def _centre(image: Image.Image, size: tuple[int, int], share: float) -> Image.Image:
+    """This share of the largest centred box with the proportions of `size`, rounded as Keras does."""
+    largest = (image.height * size[0] // size[1], image.width * size[1] // size[0])
+    width, height = (max(int(share * min(pair)), 1) for pair in zip(image.size, largest, strict=True))
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height))
 
 
 def _in_8_bits(image: Image.Image, path: Path) -> Image.Image:

@@ -1,0 +1,140 @@
+"""TensorFlow Lite and ONNX files, each in its official runtime."""
+
+import copy
+import hashlib
+import importlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from swat_tf.classifiers import base
+from swat_tf.classifiers.functions import FunctionClassifier
+from swat_tf.classifiers.logits import pick_name
+from swat_tf.storage import fingerprint
+from swat_tf.storage.exports import Metadata
+
+_CHANNELS = (1, 3)
+# TensorFlow Lite gives a quantised softmax or sigmoid this scale.
+_PROBABILITY_STEP = 1 / 256
+
+
+class _Runtime(NamedTuple):
+    """`run` takes a batch of `shape`, where None is any length, and gives the chosen output."""
+
+    run: Callable[[np.ndarray], np.ndarray]
+    shape: tuple[int | None, ...]
+    gives_probabilities: bool | None = None
+
+
+class DeployedClassifier(FunctionClassifier):
+    """A file whose images may have their channels first. It takes them either way."""
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        output: str | int | None = None,
+        probabilities: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self._runtime = OPENERS[path.suffix.lower()](path, output)
+        with path.open("rb") as file:
+            self._identity = [hashlib.file_digest(file, "sha256").hexdigest(), str(output)]
+        probabilities = self._runtime.gives_probabilities if probabilities is None else probabilities
+        super().__init__(self._run, probabilities=probabilities, **options)
+        shape = self._runtime.shape[1:]
+        self._moves_channels = len(shape) == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS
+        self.input_shape = (*shape[1:], shape[0]) if self._moves_channels else shape
+
+    def prepare(self, example_shape: tuple[int, ...]) -> None:
+        if tf.TensorShape(self._runtime.shape[1:]).is_compatible_with(example_shape):
+            self._moves_channels, self.input_shape = False, self._runtime.shape[1:]
+        super().prepare(example_shape)
+
+    def take_record_of(self, twin: base.Classifier) -> None:
+        self.metadata = copy.deepcopy(twin.metadata) if self.metadata == Metadata() else self.metadata
+
+    def fingerprint(self) -> str:
+        return fingerprint.of_arrays([*self._identity, repr(self.preprocessing)])
+
+    def _can_be_traced(self) -> bool:
+        return False
+
+    def _run(self, x: np.ndarray) -> np.ndarray:
+        x = np.moveaxis(x, -1, 1) if self._moves_channels else x
+        size = self._runtime.shape[0] or len(x)
+        rows = np.minimum(np.arange(len(x) + -len(x) % size), len(x) - 1).reshape(-1, size)
+        return np.concatenate([self._runtime.run(x[batch]) for batch in rows])[: len(x)]
+
+
+def _open_tflite(path: Path, output: str | int | None) -> _Runtime:
+    litert = _imported("ai_edge_litert.interpreter", "tflite")
+    try:
+        interpreter = litert.Interpreter(model_path=str(path), num_threads=os.process_cpu_count())
+        interpreter.allocate_tensors()
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(f"Can't open {path} as a TensorFlow Lite model: {error}") from error
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+    types = ["float32" if each["quantization"][0] else each["dtype"] for each in inputs]
+    base.check_input([each["name"] for each in inputs], types)
+    by_name = {each["name"]: each for each in outputs}
+    given, taken = inputs[0], by_name[pick_name(list(by_name), output)]
+    (scale, zero), (output_scale, output_zero) = given["quantization"], taken["quantization"]
+    allocated = tuple(given["shape"])
+
+    def run(x: np.ndarray) -> np.ndarray:
+        nonlocal allocated
+        if x.shape != allocated:
+            interpreter.resize_tensor_input(given["index"], allocated := x.shape)
+            interpreter.allocate_tensors()
+        interpreter.set_tensor(given["index"], _as_type(x / scale + zero if scale else x, given["dtype"]))
+        interpreter.invoke()
+        scores = interpreter.get_tensor(taken["index"])
+        return (scores.astype("float32") - output_zero) * output_scale if output_scale else scores
+
+    # One batch size throughout, since each change of shape prepares the kernels anew.
+    shape = (allocated[0], *(None if size < 0 else size for size in given["shape_signature"][1:].tolist()))
+    return _Runtime(run, shape, output_scale == _PROBABILITY_STEP or None)
+
+
+def _open_onnx(path: Path, output: str | int | None) -> _Runtime:
+    onnxruntime = _imported("onnxruntime", "onnx")
+    settings = onnxruntime.SessionOptions()
+    # Threads that wait by spinning would take the cores from the attack between two calls.
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        session = onnxruntime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no narrower base.
+        raise ValueError(f"Can't open {path} as an ONNX model: {error}") from error
+    inputs = session.get_inputs()
+    types = [each.type.removeprefix("tensor(").removesuffix(")") for each in inputs]
+    base.check_input([each.name for each in inputs], types)
+    name = pick_name([each.name for each in session.get_outputs()], output)
+    dtype = tf.as_dtype(types[0]).as_numpy_dtype
+
+    def run(x: np.ndarray) -> np.ndarray:
+        (scores,) = session.run([name], {inputs[0].name: _as_type(x, dtype)})
+        # scikit-learn's converter gives each row as a dictionary by class.
+        return np.array([list(row.values()) for row in scores]) if isinstance(scores, list) else scores
+
+    return _Runtime(run, tuple(size if isinstance(size, int) else None for size in inputs[0].shape))
+
+
+OPENERS = {".tflite": _open_tflite, ".onnx": _open_onnx}
+
+
+def _as_type(x: np.ndarray, dtype: Any) -> np.ndarray:
+    if np.issubdtype(dtype, np.integer):
+        x = np.rint(x).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.ascontiguousarray(x, dtype)
+
+
+def _imported(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ImportError(f"A .{extra} file needs its runtime: pip install 'swat-tf[{extra}]'.") from None
