@@ -22,6 +22,9 @@ UNPLANNED_RISE, UNPLANNED_PACE = 30, 0.5
 AVERAGED_STEPS, AVERAGED_SHARE = 50, 0.125
 # Each pass over the same inputs adds this much weight decay for each weight, over the steps in a pass.
 DECAY_PER_WEIGHT, MOST_DECAY = 4e-5, 2.5
+# A pretrained kernel moves by this many times the rate, as a share of its own size. Published weights differ
+# tenfold in size, so no one rate would suit them all.
+RELATIVE_RATE = 2.0
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -65,12 +68,10 @@ class Muon(OpenMuon):
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
             return
-        kernels = [(place, v) for place, v in enumerate(variables) if "kernel" in v.name and v.ndim >= 2]
         self._orthogonalised = frozenset(
             place
-            for place, kernel in kernels[:-1]
-            if min(_as_matrix(kernel.shape)) > 1
-            and not any(re.search(pattern, kernel.path) for pattern in self.exclude_layers)
+            for place, kernel in _inner_kernels(variables)
+            if not any(re.search(pattern, kernel.path) for pattern in self.exclude_layers)
         )
         super().build(variables)
 
@@ -118,12 +119,24 @@ def _as_matrix(shape: Sequence[int]) -> tuple[int, int]:
     return math.prod(shape[:-1]), shape[-1]
 
 
+def _inner_kernels(variables: Sequence[keras.Variable]) -> list[tuple[int, keras.Variable]]:
+    """With their places: all but the last kernel, and those with a single row or column."""
+    kernels = [(place, v) for place, v in enumerate(variables) if "kernel" in v.name and v.ndim >= 2]
+    return [(place, kernel) for place, kernel in kernels[:-1] if min(_as_matrix(kernel.shape)) > 1]
+
+
 def _is_untrained(kernel: np.ndarray) -> bool:
     """Whether its singular values are as even as those of independent draws, which training spreads."""
     matrix = kernel.reshape(_as_matrix(kernel.shape)).astype("float32")
     short, long = sorted(matrix.shape)
     gram = matrix @ matrix.T if len(matrix) == short else matrix.T @ matrix
     return bool(np.square(gram).sum() <= 1.25 * (1 / short + 1 / long) * np.trace(gram) ** 2)
+
+
+def is_pretrained(model: keras.Layer) -> bool:
+    """Whether most of the weights in the kernels before the head have been trained."""
+    kernels = [weight.numpy() for _, weight in _inner_kernels(model.weights)]
+    return sum(kernel.size * (-1 if _is_untrained(kernel) else 1) for kernel in kernels) > 0
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -134,7 +147,8 @@ class ScheduledMuon(Muon):
     holds a running average of its weights, so one that stops while the rate is high is still good.
 
     Unless `weight_decay` is given, it starts at zero and grows with each pass over the same inputs: fast
-    for a large network on few examples, which would learn them by heart. Pretrained kernels get none.
+    for a large network on few examples, which would learn them by heart. Pretrained kernels get none, and
+    their steps are in proportion to their size.
     """
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
@@ -149,6 +163,7 @@ class ScheduledMuon(Muon):
         self.shows_average = self.add_variable((), dtype="float32", name="shows_average")
         # The size of each kernel that began untrained, and zero for all other variables.
         self.untrained = self.add_variable((len(variables),), dtype="float32", name="untrained")
+        self.rate_factors = self.add_variable((len(variables),), "ones", "float32", name="rate_factors")
         self.decay = self.add_variable((), dtype="float32", name="decay")
 
     def plan(self, position: int, length: int | None) -> None:
@@ -156,10 +171,15 @@ class ScheduledMuon(Muon):
         self.position.assign(position)
         self.length.assign(length or 0)
         if self.iterations.numpy() == 0:
-            is_new = (self.orthogonalises(v) and _is_untrained(v.numpy()) for v in self.model_variables)
-            self.untrained.assign(
-                [math.prod(v.shape) * new for v, new in zip(self.model_variables, is_new, strict=True)]
-            )
+            untrained, factors = np.zeros(len(self.model_variables)), np.ones(len(self.model_variables))
+            for place in self._orthogonalised:
+                kernel = self.model_variables[place].numpy().astype("float32")
+                if _is_untrained(kernel):
+                    untrained[place] = kernel.size
+                elif self.rms_rate:
+                    factors[place] = RELATIVE_RATE * np.sqrt(np.mean(np.square(kernel))) / self.rms_rate
+            self.untrained.assign(untrained)
+            self.rate_factors.assign(factors)
 
     def count_pass(self, steps: float) -> None:
         """Says that a pass has ended, and that it takes this many steps for an input to come again."""
@@ -205,4 +225,5 @@ class ScheduledMuon(Muon):
         self.forget_average()
 
     def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
-        super().update_step(gradient, variable, learning_rate * self.pace.value)
+        factor = self.pace.value * self.rate_factors.value[self.place_of(variable)]
+        super().update_step(gradient, variable, learning_rate * factor)

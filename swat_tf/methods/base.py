@@ -107,15 +107,16 @@ class Tuned(float):
     """A default that a later release may improve. A folder records it under `name`, and keeps to it."""
 
     name: str
+    for_pretrained: float | None
 
 
-def tuned(name: str, value: float) -> float:
+def tuned(name: str, value: float, for_pretrained: float | None = None) -> float:
     default = Tuned(value)
-    default.name = name
+    default.name, default.for_pretrained = name, for_pretrained
     return default
 
 
-_WARMUP = tuned("warmup", 0.05)
+_WARMUP = tuned("warmup", 0.05, for_pretrained=0.5)
 
 
 class MethodOptions(TypedDict, total=False):
@@ -134,7 +135,8 @@ class Method(keras.layers.Layer):
     Args:
         attack: The attack that makes the training examples. `"guarded"` starts with one step and adds more
             when the model learns to defeat it. None is the method's own.
-        warmup: The fraction of the first `fit` over which epsilon rises, up to five epochs or 500 steps.
+        warmup: The fraction of the first `fit` over which epsilon rises, up to five epochs or 500 steps. The
+            default is 0.05, or 0.5 for a pretrained network.
         weight_perturbation: Takes each gradient with every kernel moved uphill by this fraction of its norm
             (adversarial weight perturbation, Wu et al. 2020, who use 0.005 to 0.01).
 
@@ -175,6 +177,12 @@ class Method(keras.layers.Layer):
         left = {name: value for name, value in settings.items() if isinstance(value, Tuned)}
         begun = {name: workspace.default(value.name, float(value)) for name, value in left.items()}
         return {name: value for name, value in begun.items() if value != left[name]}
+
+    def suit_pretrained(self) -> None:
+        """Turns the settings that were left to us to those that keep a pretrained network's features."""
+        for name, value in constructor_arguments(self, Method).items():
+            if isinstance(value, Tuned) and value.for_pretrained is not None:
+                setattr(self, name, tuned(value.name, value.for_pretrained))
 
     def perturb(self, shard: Shard) -> tf.Tensor:
         """The examples to train on."""

@@ -10,7 +10,7 @@ from swat_tf.core.configurable import parameters_of
 from swat_tf.methods.base import Batch, Method, MethodOptions, not_negative, tuned
 
 _WEIGHT = tuned("swat_weight", 0.5)
-_CLEAN_WEIGHT = tuned("swat_clean_weight", 0.0)
+_CLEAN_WEIGHT = tuned("swat_clean_weight", 0.0, for_pretrained=0.5)
 _CLEAN_SHARE = tuned("swat_clean_share", 0.25)
 
 
@@ -26,7 +26,8 @@ class SWAT(Method):
         weight: The paper's lambda.
         num_directions: Random projections per batch.
         by_label: Matches logits only within each class (the paper's "Ours*").
-        clean_weight: 1 in the paper. The clean loss buys clean accuracy at the cost of robustness.
+        clean_weight: 1 in the paper. The clean loss buys clean accuracy at the cost of robustness. The
+            default is 0, or 0.5 for a pretrained network.
         clean_share: The part of each batch that the clean loss and the distance are taken on, and at least
             32 examples. 1 in the paper, where the clean pass costs as much as the adversarial one.
         distance: Another `swat_tf.layers` distance, in place of the sliced one.

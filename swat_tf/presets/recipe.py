@@ -200,6 +200,8 @@ class Preset:
     ) -> keras.callbacks.History:
         """`model.fit` with the preset's length, batch size and augmentation, and any further `options`."""
         workspace = None if directory is None else Workspace.at(directory)
+        if workspace:  # The model's own defaults go on record first, since they may be those for fine-tuning.
+            model.method.defaults_of(workspace)
         begun = self.as_begun_in(workspace) if workspace else self
         options = {
             "epochs": begun.epochs,

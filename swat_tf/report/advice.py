@@ -17,8 +17,11 @@ _ATTACKS = {
 }
 
 WHAT_TO_DO = {
-    "no-gradients": "Evaluate a form of the model that has gradients, and transfer attacks from "
-    "that form. For a served model, evaluate its export.",
+    "no-gradients": "Give the float original of the model as the one to transfer from. For a served model, "
+    "that is its export.",
+    "near-chance": "Check the range of the inputs, the preprocessing that the model expects, and the order "
+    "of its classes.",
+    "missing-classes": "Run again with more time.",
     "zero-gradients": "Take out or smooth what flattens the gradient, let the model return logits, and "
     "evaluate again.",
     "black-box-beats-white-box": "Run the standard suite, and transfer attacks from a similar model.",

@@ -19,6 +19,7 @@ from swat_tf.core.objectives import is_correct
 from swat_tf.core.task import Task
 from swat_tf.core.threat import Bounds, Threat
 from swat_tf.methods.base import Updates
+from swat_tf.optimizers import is_pretrained
 from swat_tf.storage import atomic, documents, fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import Metadata, first_reading
@@ -86,6 +87,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
         is_free = isinstance(method, methods.Method) and not method.in_use
         self.method: methods.Method = method if is_free else methods.get(method)  # type: ignore[assignment]
         self.method.in_use = True
+        if is_pretrained(classifier):
+            self.method.suit_pretrained()
         # Taken before training changes them: what a folder must share with this run to resume it.
         self.identity: dict[str, str | None] = {"method": fingerprint.of_config(self.method)}
         self.seed = seed

@@ -51,14 +51,14 @@ def test_with_time_to_spare_every_example_is_in_its_place(clock):
 
 
 def test_a_few_lucky_examples_pass_no_gate(clock):
-    x, y = X[ROBUST & (Y == Y[200])], Y[ROBUST & (Y == Y[200])]
+    x, y = X[ROBUST & (Y[200] == Y)], Y[ROBUST & (Y[200] == Y)]
     result = Evaluation.from_dict(within(1, x, y).to_dict())
     assert (result.num_examples, result.robust_accuracy) == (4, 1)
     assert result.gate(0.5) and "as low as 51.01%" in result.gate(0.6).reason  # Wilson's bound for 4 of 4.
 
 
 def test_a_class_that_time_left_out_is_a_doubt(clock):
-    rows = [*np.flatnonzero(Y == Y[200]), np.flatnonzero(Y != Y[200])[0]]
+    rows = [*np.flatnonzero(Y[200] == Y), np.flatnonzero(Y[200] != Y)[0]]
     assert "missing-classes" in within(8, X[rows], Y[rows]).doubts
 
 

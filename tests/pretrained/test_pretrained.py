@@ -237,3 +237,38 @@ def test_another_back_end_is_named():
     code = "import keras; keras.backend.backend = lambda: 'jax'; import swat_tf"
     failed = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert "set to jax. Set KERAS_BACKEND=tensorflow" in failed.stderr
+
+
+def with_trained_kernel(size):
+    """Its inner kernel has one large singular value, as random draws don't."""
+    layers = [keras.layers.Dense(12, use_bias=False), keras.layers.Dense(4)]
+    model = keras.Sequential([keras.Input((12,)), *layers])
+    kernel = 1 + np.random.default_rng(0).normal(0, 0.5, (12, 12))
+    model.set_weights([size * kernel, WEIGHTS / size, BIASES])
+    return model
+
+
+def test_a_pretrained_network_gets_its_own_defaults_and_a_folder_keeps_them(tmp_path):
+    def settings(model):
+        return model.method.warmup, model.method.clean_weight
+
+    preset = swat_tf.presets.Preset(name="test", data=None, epsilon=0.02, epochs=4, batch_size=10)
+    data = swat_tf.data.Data((X, Y), None)
+    for _ in range(2):
+        model = preset.build_model(data, with_trained_kernel(1))
+        preset.fit(model, X, Y, directory=tmp_path, verbose=0)
+        assert settings(model) == (0.5, 0.5) and model.progress.warmup_steps.numpy() == 8
+    assert settings(preset.replace(network="mlp").build_model(data)) == (0.05, 0)
+    given = swat_tf.methods.SWAT(warmup=0.05)
+    assert settings(swat_tf.AdversarialModel(with_trained_kernel(1), 0.02, method=given)) == (0.05, 0.5)
+
+
+def test_a_pretrained_kernel_moves_in_proportion_to_its_size():
+    moves = []
+    for size in (1, 10):
+        model = swat_tf.AdversarialModel(with_trained_kernel(size), 0.02, method="natural")
+        before = model.classifier.get_weights()[0]
+        model.compile()
+        model.fit(X, Y, verbose=0)
+        moves.append(np.linalg.norm(model.classifier.get_weights()[0] - before) / np.linalg.norm(before))
+    assert moves[0] == pytest.approx(moves[1], rel=0.05) and 0.003 < moves[0] < 0.03

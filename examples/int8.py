@@ -1,0 +1,19 @@
+"""Makes an 8-bit TensorFlow Lite copy of an export: python int8.py EXPORT/VERSION PHOTOS COPY.tflite"""
+
+import sys
+from pathlib import Path
+
+import tensorflow as tf
+
+import swat_tf
+
+export, photos, copy = sys.argv[1:]
+shape = swat_tf.classifiers.load(export).input_shape
+# The converter chooses each layer's range from a few typical inputs.
+x, _ = swat_tf.data.subsample(swat_tf.data.load(photos, image_shape=shape, on_disk=True).train, 200)
+
+converter = tf.lite.TFLiteConverter.from_saved_model(export, signature_keys=["serving_default"])
+converter.optimizations = [tf.lite.Optimize.DEFAULT]
+converter.representative_dataset = lambda: ([image[None]] for image in x)
+converter.inference_input_type = converter.inference_output_type = tf.int8
+Path(copy).write_bytes(converter.convert())
