@@ -8,9 +8,11 @@ import tensorflow as tf
 import swat_tf
 
 export, photos, copy = sys.argv[1:]
-shape = swat_tf.classifiers.load(export).input_shape
+model = swat_tf.classifiers.load(export)
+resizing = {key: value for key, value in model.metadata.details.items() if key in ("crop", "interpolation")}
+data = swat_tf.data.load(photos, image_shape=model.input_shape, on_disk=True, **resizing)
 # The converter chooses each layer's range from a few typical inputs.
-x, _ = swat_tf.data.subsample(swat_tf.data.load(photos, image_shape=shape, on_disk=True).train, 200)
+x, _ = swat_tf.data.subsample(data.train, 200)
 
 converter = tf.lite.TFLiteConverter.from_saved_model(export, signature_keys=["serving_default"])
 converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -31,7 +31,6 @@ from swat_tf.data.stream import Examples
 from swat_tf.results import ResultWarning
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
-from swat_tf.storage.exports import RECORDED
 from swat_tf.storage.workspace import Arrays, Workspace
 
 
@@ -106,9 +105,7 @@ class Session(contextlib.ExitStack):
         twin = None if transfer_from is None else classifiers.load(transfer_from)
         if twin:
             classifier.take_record_of(twin)
-        if options.bounds is RECORDED:
-            classifier.check_default_bounds()
-        threat = classifier.metadata.threat_at(epsilon, options.norm, options.bounds)
+        threat = classifier.threat_at(epsilon, options.norm, options.bounds)
         names = classifier.metadata.class_names if options.class_names is None else options.class_names
         self.class_names = None if names is None else tuple(map(str, names))
         source = stream.Source(x, y, threat, classifier.input_shape, most)

@@ -34,7 +34,7 @@ class LoadOptions(TypedDict, total=False):
         probabilities: Whether the scores are probabilities, which is otherwise found by trying the model.
         preprocessing: What the model expects to be done to images first, as for `with_preprocessing`. The
             examples are then pixels from 0 to 1. Not for a served model.
-        signature, version: For a SavedModel or a served model.
+        signature, version: For a SavedModel or a served model. A `.tflite` file has signatures too.
 
     The others are for a served model: see `ServedClassifier`.
     """
@@ -82,7 +82,7 @@ def load(model: Any, **given: Unpack[LoadOptions]) -> Classifier:
         if not path.exists():
             raise ValueError(f"There is no model at {path}.")
         if path.suffix.lower() in deployed.OPENERS:
-            _only(options, _ANY_MODEL, f"a {path.suffix} file")
+            _only(options, (*_ANY_MODEL, "signature"), f"a {path.suffix} file")
             return deployed.DeployedClassifier(path, **options)
         if path.name == "saved_model.pb":
             path = path.parent

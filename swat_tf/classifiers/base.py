@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers.logits import ROUNDING, probe_outputs, to_logits
+from swat_tf.core.threat import Threat
 from swat_tf.pretrained.preprocessing import Preprocessing, as_function
 from swat_tf.storage import exports, fingerprint
-from swat_tf.storage.exports import Metadata
+from swat_tf.storage.exports import RECORDED, Metadata
 
 _NOT_PROBABILITIES = (
     "The scores were taken for probabilities, but some lie outside [0, 1]. "
@@ -69,8 +70,7 @@ class Classifier(abc.ABC):
         self.metadata = metadata or Metadata()
         if preprocessing is not None and self.metadata.threat is not None:
             raise ValueError("This model records the inputs that it takes, so it needs no `preprocessing`.")
-        self.preprocessing = preprocessing
-        self.preprocess = (lambda x: x) if preprocessing is None else as_function(preprocessing)
+        self.use_preprocessing(preprocessing)
         self._error: Exception | None = None
         self.input_shape = input_shape
         self._probabilities = probabilities
@@ -117,6 +117,24 @@ class Classifier(abc.ABC):
 
     def take_record_of(self, twin: Classifier) -> None:  # noqa: B027
         """A file that has no place for a threat and classes goes by those of the model it was made from."""
+
+    def use_preprocessing(self, preprocessing: Preprocessing | None) -> None:
+        """Call it before `prepare`."""
+        self.preprocessing = preprocessing
+        self.preprocess = (lambda x: x) if preprocessing is None else as_function(preprocessing)
+
+    def threat_at(self, epsilon: Any, norm: str | None = None, bounds: Any = RECORDED) -> Threat:
+        """What the user says, completed by the record. Refuses bounds that the model shows to be wrong."""
+        if bounds is RECORDED:
+            self.check_default_bounds()
+        threat = self.metadata.threat_at(epsilon, norm, bounds)
+        _, lower, upper = threat.arrays()
+        if self.preprocessing is not None and (np.any(lower < 0) or np.any(upper > 1)):
+            raise ValueError(
+                "A preset, or a model with `preprocessing`, takes pixels from 0 to 1. Leave out `bounds`, "
+                "and give epsilon in those units (8/255, not 8)."
+            )
+        return threat
 
     def check_default_bounds(self) -> None:  # noqa: B027
         """Refuses to assume inputs in [0, 1] for a model that shows that it takes others."""

@@ -1,6 +1,5 @@
 """TensorFlow Lite and ONNX files, each in its official runtime."""
 
-import copy
 import hashlib
 import importlib
 import os
@@ -15,7 +14,6 @@ from swat_tf.classifiers import base
 from swat_tf.classifiers.functions import FunctionClassifier
 from swat_tf.classifiers.logits import pick_name
 from swat_tf.storage import fingerprint
-from swat_tf.storage.exports import Metadata
 
 _CHANNELS = (1, 3)
 # TensorFlow Lite gives a quantised softmax or sigmoid this scale.
@@ -27,6 +25,7 @@ class _Runtime(NamedTuple):
 
     run: Callable[[np.ndarray], np.ndarray]
     shape: tuple[int | None, ...]
+    input_range: tuple[float, float] | None
     gives_probabilities: bool | None = None
 
 
@@ -38,12 +37,14 @@ class DeployedClassifier(FunctionClassifier):
         path: Path,
         *,
         output: str | int | None = None,
+        signature: str | None = None,
         probabilities: bool | None = None,
         **options: Any,
     ) -> None:
-        self._runtime = OPENERS[path.suffix.lower()](path, output)
+        self._runtime = OPENERS[path.suffix.lower()](path, output, signature)
         with path.open("rb") as file:
-            self._identity = [hashlib.file_digest(file, "sha256").hexdigest(), str(output)]
+            self._identity = [hashlib.file_digest(file, "sha256").hexdigest(), str(output), str(signature)]
+        self._twin: base.Classifier | None = None
         probabilities = self._runtime.gives_probabilities if probabilities is None else probabilities
         super().__init__(self._run, probabilities=probabilities, **options)
         shape = self._runtime.shape[1:]
@@ -56,7 +57,19 @@ class DeployedClassifier(FunctionClassifier):
         super().prepare(example_shape)
 
     def take_record_of(self, twin: base.Classifier) -> None:
-        self.metadata = copy.deepcopy(twin.metadata) if self.metadata == Metadata() else self.metadata
+        self._twin, self.metadata = twin, twin.metadata
+        if self.preprocessing is not None and twin.preprocessing is None and twin.metadata.threat is None:
+            twin.use_preprocessing(self.preprocessing)
+
+    def check_default_bounds(self) -> None:
+        if self._twin:
+            self._twin.check_default_bounds()
+        lowest, highest = self._runtime.input_range or (0, 1)
+        if (lowest < -0.25 or highest > 2) and self.preprocessing is None and self.metadata.threat is None:
+            raise ValueError(
+                f"The file takes inputs from {lowest:.3g} to {highest:.3g}, not from 0 to 1. Name its "
+                "`preprocessing`, or give that range as `bounds` and epsilon in those units."
+            )
 
     def fingerprint(self) -> str:
         return fingerprint.of_arrays([*self._identity, repr(self.preprocessing)])
@@ -71,37 +84,64 @@ class DeployedClassifier(FunctionClassifier):
         return np.concatenate([self._runtime.run(x[batch]) for batch in rows])[: len(x)]
 
 
-def _open_tflite(path: Path, output: str | int | None) -> _Runtime:
+def _open_tflite(path: Path, output: str | int | None, signature: str | None) -> _Runtime:
     litert = _imported("ai_edge_litert.interpreter", "tflite")
     try:
         interpreter = litert.Interpreter(model_path=str(path), num_threads=os.process_cpu_count())
         interpreter.allocate_tensors()
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"Can't open {path} as a TensorFlow Lite model: {error}") from error
-    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
-    types = ["float32" if each["quantization"][0] else each["dtype"] for each in inputs]
-    base.check_input([each["name"] for each in inputs], types)
-    by_name = {each["name"]: each for each in outputs}
-    given, taken = inputs[0], by_name[pick_name(list(by_name), output)]
-    (scale, zero), (output_scale, output_zero) = given["quantization"], taken["quantization"]
-    allocated = tuple(given["shape"])
+    names = interpreter.get_signature_list()
+    runner = (
+        interpreter.get_signature_runner(base.pick_signature(names, signature, ours=False))
+        if names or signature
+        else _WithoutSignature(interpreter)
+    )
+    inputs, outputs = runner.get_input_details(), runner.get_output_details()
+    types = ["float32" if each["quantization"][0] else each["dtype"] for each in inputs.values()]
+    base.check_input(list(inputs), types)
+    ((name, given),), taken = inputs.items(), pick_name(sorted(outputs), output)
+    (scale, zero), (output_scale, output_zero) = given["quantization"], outputs[taken]["quantization"]
 
     def run(x: np.ndarray) -> np.ndarray:
-        nonlocal allocated
-        if x.shape != allocated:
-            interpreter.resize_tensor_input(given["index"], allocated := x.shape)
-            interpreter.allocate_tensors()
-        interpreter.set_tensor(given["index"], _as_type(x / scale + zero if scale else x, given["dtype"]))
-        interpreter.invoke()
-        scores = interpreter.get_tensor(taken["index"])
+        scores = runner(**{name: _as_type(x / scale + zero if scale else x, given["dtype"])})[taken]
         return (scores.astype("float32") - output_zero) * output_scale if output_scale else scores
 
     # One batch size throughout, since each change of shape prepares the kernels anew.
-    shape = (allocated[0], *(None if size < 0 else size for size in given["shape_signature"][1:].tolist()))
-    return _Runtime(run, shape, output_scale == _PROBABILITY_STEP or None)
+    shape = (int(given["shape"][0]), *(None if n < 0 else n for n in given["shape_signature"][1:].tolist()))
+    return _Runtime(
+        run, shape, _range_of(given["dtype"], scale, zero), output_scale == _PROBABILITY_STEP or None
+    )
 
 
-def _open_onnx(path: Path, output: str | int | None) -> _Runtime:
+class _WithoutSignature:
+    """An older file, behind the methods of a signature's runner."""
+
+    def __init__(self, interpreter: Any) -> None:
+        self._interpreter = interpreter
+        self._inputs, self._outputs = (
+            {each["name"]: each for each in details}
+            for details in (interpreter.get_input_details(), interpreter.get_output_details())
+        )
+
+    def get_input_details(self) -> dict[str, Any]:
+        return self._inputs
+
+    def get_output_details(self) -> dict[str, Any]:
+        return self._outputs
+
+    def __call__(self, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+        interpreter, ((name, x),) = self._interpreter, inputs.items()
+        interpreter.resize_tensor_input(self._inputs[name]["index"], x.shape)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(self._inputs[name]["index"], x)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(each["index"]) for name, each in self._outputs.items()}
+
+
+def _open_onnx(path: Path, output: str | int | None, signature: str | None) -> _Runtime:
+    if signature is not None:
+        raise ValueError("An ONNX file has no `signature` to choose.")
     onnxruntime = _imported("onnxruntime", "onnx")
     settings = onnxruntime.SessionOptions()
     # Threads that wait by spinning would take the cores from the attack between two calls.
@@ -121,10 +161,18 @@ def _open_onnx(path: Path, output: str | int | None) -> _Runtime:
         # scikit-learn's converter gives each row as a dictionary by class.
         return np.array([list(row.values()) for row in scores]) if isinstance(scores, list) else scores
 
-    return _Runtime(run, tuple(size if isinstance(size, int) else None for size in inputs[0].shape))
+    return _Runtime(
+        run, tuple(size if isinstance(size, int) else None for size in inputs[0].shape), _range_of(dtype)
+    )
 
 
 OPENERS = {".tflite": _open_tflite, ".onnx": _open_onnx}
+
+
+def _range_of(dtype: Any, scale: float = 0, zero: int = 0) -> tuple[float, float] | None:
+    if not np.issubdtype(dtype, np.integer):
+        return None
+    return (np.iinfo(dtype).min - zero) * (scale or 1), (np.iinfo(dtype).max - zero) * (scale or 1)
 
 
 def _as_type(x: np.ndarray, dtype: Any) -> np.ndarray:

@@ -43,11 +43,7 @@ class ExportedClassifier(LocalClassifier):
         super().__init__(metadata, input_shape, probabilities, preprocessing)
         self._owner, self._dtype = owner, specs[0].dtype
         self.takes_float64 = self._dtype == tf.float64
-        self._identity = identity and [
-            *identity,
-            str(output),
-            *([repr(preprocessing)] if preprocessing else []),
-        ]
+        self._identity = identity and [*identity, str(output)]
 
         def forward(x: tf.Tensor) -> tf.Tensor:
             positional, named = tf.nest.map_structure(lambda leaf: x if leaf is specs[0] else leaf, arguments)
@@ -67,7 +63,11 @@ class ExportedClassifier(LocalClassifier):
         return self._forward(base.to_input_type(self.preprocess(x), self._dtype))
 
     def fingerprint(self) -> str:
-        return fingerprint.of_arrays(self._identity) if self._identity else super().fingerprint()
+        if not self._identity:
+            return super().fingerprint()
+        return fingerprint.of_arrays(
+            [*self._identity, *[repr(self.preprocessing)] * bool(self.preprocessing)]
+        )
 
 
 def open_folder(folder: Path, *, version: int | None = None, **options: Any) -> LocalClassifier:

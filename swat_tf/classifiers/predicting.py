@@ -1,5 +1,7 @@
 """Checks that calling a Keras model gives what its users get from `predict`."""
 
+import contextlib
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -40,7 +42,8 @@ def check(
     if not np.allclose(ours, again, atol=1e-6):  # A random model can't be compared.
         return
     try:
-        theirs = rows(model.predict(x, verbose=0))
+        with contextlib.redirect_stdout(io.StringIO()):  # A progress bar would land in a command's JSON.
+            theirs = rows(model.predict(x))
     except (TypeError, ValueError) as error:
         cause = f"gives no scores to compare ({error})"
     else:
@@ -55,8 +58,8 @@ def check(
 
 
 def _forms_of(scores: np.ndarray) -> list[np.ndarray]:
-    classes = scores.argmax(axis=1, keepdims=True) if scores.shape[1] > 1 else scores > 0
-    return [scores, scipy.special.softmax(scores, axis=1), scipy.special.expit(scores), classes]
+    classes = [scores.argmax(axis=1, keepdims=True)] if scores.shape[1] > 1 else [scores > 0, scores > 0.5]
+    return [scores, scipy.special.softmax(scores, axis=1), scipy.special.expit(scores), *classes]
 
 
 def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:

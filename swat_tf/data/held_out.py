@@ -4,9 +4,10 @@ An example's side depends on its own inputs alone. So rows may be added, dropped
 no training example is ever scored.
 """
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,16 +21,20 @@ from swat_tf.storage.exports import Metadata
 type Rule = dict[str, Any]
 
 FRACTION = 0.2
+_MARKS = 64
 _IF_NEW = "If the model has seen none of these examples, say so with `unseen`."
 
 
 def rule_for(examples: Split) -> Rule:
     """By content, unless there are so few different examples that a side would lack classes."""
     x, y = examples
-    held, classes = is_held_out(x, FRACTION), len(np.unique(y))
+    places, marks = _digests(x)
+    held, classes = places < FRACTION * 2**64, len(np.unique(y))
     if len(np.unique(y[~held])) < classes or len(np.unique(y[held])) < min(classes, 2):
         return by_position(examples)
-    return {"rule": "sha256", "fraction": FRACTION, "example_shape": list(x.shape[1:])}
+    rule = {"rule": "sha256", "fraction": FRACTION, "example_shape": list(x.shape[1:])}
+    # Images that are cropped or resized in another way fall on other sides. A few marks show when they are.
+    return rule | ({"marks": np.unique(marks[held])[:_MARKS].tolist()} if x.ndim == 4 else {})
 
 
 def by_position(examples: Split) -> Rule:
@@ -47,6 +52,12 @@ def divide(examples: Split, rule: Rule) -> tuple[Split, Split]:
 
 
 def is_held_out(x: np.ndarray, fraction: float) -> np.ndarray:
+    return _digests(x)[0] < fraction * 2**64
+
+
+def _digests(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two numbers for each example: one that decides its side, and a shorter one to know it by."""
+
     def digest(row: np.ndarray) -> bytes:
         # To eight bits, so that the last digits that a file was saved or an image scaled with don't count.
         mantissas, exponents = np.frexp(row.astype("float32"))
@@ -54,11 +65,13 @@ def is_held_out(x: np.ndarray, fraction: float) -> np.ndarray:
         coarse = np.ldexp(np.floor(mantissas * 256 + 0.4321), exponents) + 0.0
         return hashlib.sha256(coarse.astype("<f4").tobytes()).digest()
 
-    return np.array([int.from_bytes(digest(row)[:8]) < fraction * 2**64 for row in x], bool)
+    digests = np.frombuffer(b"".join(map(digest, x)), ">u8").reshape(-1, 4)
+    return digests[:, 0], digests[:, 1] >> 16
 
 
-class Selection(NamedTuple):
-    """The examples to score, and what a result must say of them."""
+@dataclasses.dataclass
+class Selection:
+    """The examples to score, and what a result must say of them once they have been read."""
 
     chunks: Iterator[stream.Examples]
     notes: Sequence[str] = ()
@@ -77,7 +90,13 @@ def select(
         # Images are scaled to the bounds as they are read.
         rescaled = len(source.example_shape) == 3 and threat.bounds != record.threat_at(0.0).bounds
         if rule["example_shape"] == list(source.example_shape) and not rescaled:
-            return Selection(_held_out(chunks, rule["fraction"]), [f"{note} {_IF_NEW}"])
+            selection = Selection(chunks, [f"{note} {_IF_NEW}"])
+            if "marks" in rule:
+                selection.doubt = _flattering(
+                    "These images are new, or are not cropped and resized as in training"
+                )
+            selection.chunks = _held_out(chunks, rule, selection)
+            return selection
         cause = "The examples have another shape or range than in training"
     else:
         cause = "This export knows its held-out examples only in exactly the data that it was trained on"
@@ -87,15 +106,22 @@ def select(
             if rule == by_position((whole.x, whole.labels)):
                 _, (x, labels) = divide((whole.x, whole.labels), rule)
                 return Selection(iter([stream.Examples(x, labels, np.arange(len(x)))]), [note])
-    return Selection(
-        chunks, doubt=f"{cause}, so these may include training examples, which would flatter it. {_IF_NEW}"
-    )
+    return Selection(chunks, doubt=_flattering(cause))
 
 
-def _held_out(chunks: Iterator[stream.Examples], fraction: float) -> Iterator[stream.Examples]:
+def _flattering(cause: str) -> str:
+    return f"{cause}, so these may include training examples, which would flatter it. {_IF_NEW}"
+
+
+def _held_out(
+    chunks: Iterator[stream.Examples], rule: Rule, selection: Selection
+) -> Iterator[stream.Examples]:
     count = 0
     for chunk in chunks:
-        kept = chunk.rows(is_held_out(chunk.x, fraction))
+        places, marks = _digests(chunk.x)
+        if np.isin(marks, np.array(rule.get("marks", []), "uint64")).any():
+            selection.doubt = ""
+        kept = chunk.rows(places < rule["fraction"] * 2**64)
         count += len(kept.x)
         if len(kept.x):
             yield kept

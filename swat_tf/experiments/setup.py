@@ -123,8 +123,8 @@ def for_training(
     saved = start.open() if start else None
     recorded = saved.metadata if saved else Metadata()
     bounds_are_known = bounds is not RECORDED or recorded.threat is not None
-    if saved and not bounds_are_known:
-        saved.check_default_bounds()
+    if saved:
+        saved.threat_at(0.0, norm, bounds)
     threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None)
     reading = _reading(saved, image_shape, crop)
     if folder:
@@ -180,9 +180,7 @@ def for_testing(
 ) -> tuple[Data, list[str]]:
     """The data, read as the model's record says, and notes on what had to be assumed."""
     record = classifier.metadata
-    if bounds is RECORDED:
-        classifier.check_default_bounds()
-    bounds = record.threat_at(0.0, bounds=bounds).bounds
+    bounds = classifier.threat_at(0.0, bounds=bounds).bounds
     names, pixel_range = class_names or record.class_names, _pixel_range(bounds, record.threat_at(0.0).bounds)
     data = load(
         source,

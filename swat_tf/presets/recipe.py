@@ -11,7 +11,7 @@ import numpy as np
 from swat_tf import methods, networks
 from swat_tf.attacks import PGD, Attack
 from swat_tf.core.threat import Bounds
-from swat_tf.data import Data
+from swat_tf.data import Data, ImagesOnDisk, subsample
 from swat_tf.presets import optimizers
 from swat_tf.presets.augmentation import Augmentation, crop_and_flip
 from swat_tf.presets.optimizers import FallingMuon, OptimizerSettings
@@ -23,6 +23,8 @@ from swat_tf.training.feeding import ClassWeight
 # What a folder records, so that a later release can improve it.
 _DEFAULTS = ("epochs", "batch_size", "optimizer")
 _DEFAULT_OPTIMIZER = FallingMuon()
+# Of images on disk, to find their mean and deviation.
+_MOST_VALUES = 2**26
 
 
 class ModelOptions(TypedDict, total=False):
@@ -137,7 +139,9 @@ class Preset:
         """A new network for `data`. For tables and sequences it standardises each feature itself."""
         options = dict(self.network_options)
         if data.bounds is None and data.train is not None and not {"mean", "std"} & set(options):
-            rows = data.train[0].reshape(-1, data.input_shape[-1])
+            is_on_disk = isinstance(data.train[0], ImagesOnDisk)
+            x, _ = subsample(data.train, _MOST_VALUES // data.train[0][0].size + 1 if is_on_disk else None)
+            rows = np.asarray(x).reshape(-1, data.input_shape[-1])
             options["mean"] = rows.mean(axis=0, dtype=float)
             options["std"] = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0, dtype=float), 1.0)
         return networks.build(self.network, data.input_shape, data.num_classes, **options)

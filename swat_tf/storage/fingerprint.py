@@ -69,7 +69,7 @@ def of_attacks() -> str:
 
 
 def _without_names(value: Any) -> Any:
-    if hasattr(value, "layers"):
+    if hasattr(value, "layers") and not isinstance(value, type):
         parts = [_without_names(part) for part in getattr(value, "operations", value.layers)]
         return [type(value).__name__, parts, *_wiring(value), *_own_code(type(value))]
     if hasattr(value, "get_config"):
@@ -105,7 +105,7 @@ def _wiring(model: Any) -> list[Any]:
 
 
 def _own_classes(cls: type) -> list[type]:
-    libraries = ("keras", "tf_keras", "tensorflow", "swat_tf", "builtins", "abc")
+    libraries = ("keras", "keras_hub", "tf_keras", "tensorflow", "swat_tf", "builtins", "abc")
     return [base for base in cls.__mro__ if base.__module__.partition(".")[0] not in libraries]
 
 

@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import keras
 import numpy as np
 import onnx
 import pytest
@@ -13,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
 
 import swat_tf
-from swat_tf.attacks import Square
+from swat_tf.attacks import FiniteDifferences, Square
 from swat_tf_cli import app
 from tests.support import distance_to_boundary, linear_model, linear_problem
 
@@ -85,6 +86,44 @@ def test_a_model_that_only_agrees_on_clean_examples_is_no_twin():
     for twin in (blind, sharp):
         result = attacked(lambda x: np.asarray(x) @ weights + biases, x, transfer_from=twin)
         assert not result.complete and "no twin" in result.notes[0]
+
+
+def test_a_slope_that_is_spread_over_a_whole_image_is_seen():
+    rng, size, y = np.random.default_rng(0), 3072, np.arange(16) % 2
+    x = np.float32(0.4 + 0.2 * y[:, None] + rng.normal(0, 0.002, (16, size)))
+    shared, hidden = np.full(size, 80 / size), rng.permutation([-300 / size, 300 / size] * (size // 2))
+    own, twins = (np.float32([0 * slope, slope]).T for slope in (shared + hidden, shared))
+    biases = np.float32([0, -40])
+    assert np.all(distance_to_boundary(own, biases, x, y) < 8 / 255)
+    twin, few = linear_model(twins, biases), [Square(2), FiniteDifferences(8)]
+    result = attacked(
+        lambda x: np.asarray(x) @ own + biases, x, y, epsilon=8 / 255, attacks=few, transfer_from=twin
+    )
+    assert not result.complete and "changes that the other ignores" in result.notes[0]
+
+
+def test_a_files_default_signature_is_used_and_its_range_is_checked(tmp_path):
+    archive, spec = keras.export.ExportArchive(), [tf.TensorSpec([1, 12])]
+    archive.track(TWIN)
+    archive.add_endpoint("aux", lambda x: -TWIN(x), spec)
+    archive.add_endpoint("serving_default", lambda x: TWIN(x), spec)
+    archive.write_out(str(tmp_path / "export"), verbose=False)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "export"))
+    (tmp_path / "two.tflite").write_bytes(converter.convert())
+    for signature, sign in ((None, 1), ("aux", -1)):
+        classifier = swat_tf.classifiers.load(tmp_path / "two.tflite", signature=signature)
+        classifier.prepare((12,))
+        assert np.allclose(classifier.logits(X), sign * (X @ WEIGHTS + BIASES), atol=1e-5)
+
+    # A file that is made from a function has no signature.
+    function = tf.function(lambda x: (x / 255) @ tf.constant(WEIGHTS)).get_concrete_function(*spec)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([np.float32([[end] * 12])] for end in (0, 255))
+    converter.inference_input_type = tf.uint8
+    (tmp_path / "levels.tflite").write_bytes(converter.convert())
+    with pytest.raises(ValueError, match="takes inputs from 0 to 255"):
+        attacked(tmp_path / "levels.tflite")
 
 
 def test_every_answer_is_the_deployed_models_own():

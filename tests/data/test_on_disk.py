@@ -75,6 +75,21 @@ def test_memory_does_not_grow_with_the_folder(tmp_path):
     assert peak < 0.4 * 4 * count * np.prod(shape)
 
 
+def test_images_that_are_read_in_another_way_may_be_training_examples(tmp_path):
+    photos = write_photos(tmp_path / "photos", 40, (12, 12, 3))
+    job = for_training(data=str(photos), epsilon=0.01, image_shape=(8, 8), crop=0.9)
+    export = swat_tf.export(network(), tmp_path / "export", details=job.details)
+    for crop in (0.9, None):
+        examples = data.load(photos, image_shape=(8, 8), crop=crop).train
+        result = swat_tf.evaluate(export, *examples, epsilon=0.0, attacks="quick")
+        assert ("training-examples" in result.doubts) == (crop is None)
+
+
+def test_unbounded_images_are_standardised(tmp_path):
+    job = for_training(data=str(write_photos(tmp_path, 40, (8, 8, 3))), epsilon=0.01, bounds=None)
+    assert np.allclose(job.build_classifier().layers[1].mean, np.mean(np.asarray(job.train[0]), (0, 1, 2)))
+
+
 def test_running_out_of_memory_is_explained(tmp_path, monkeypatch):
     def fail(*_, **__):
         raise MemoryError
@@ -106,6 +121,7 @@ def test_a_smaller_crop_keeps_that_share_of_each_side(tmp_path):
             "synsets.txt",
             "n00000001 tench, Tinca\nn00000002 great white shark\nn00000003 crane\nn00000004 crane",
         ),
+        ("numbered.txt", "0 tench\n1 great white shark\n2 crane\n3 crane\n"),
         ("list.json", json.dumps(["tench", "great white shark", "crane", "crane"])),
         (
             "config.json",

@@ -66,7 +66,7 @@ def test_a_hub_task_is_attacked_trained_and_exported_as_it_predicts(tmp_path):
 
     model = swat_tf.AdversarialModel(task, 8, bounds=(0, 255))
     model.compile()
-    model.fit(PIXELS, expected.argmax(1), verbose=0)
+    model.fit(PIXELS, expected.argmax(1), verbose=0, directory=tmp_path / "run")
     trained = task.predict(PIXELS, verbose=0)
     assert np.allclose(model.predict(PIXELS, verbose=0), trained, atol=1e-5)
     assert np.allclose(logits_of(swat_tf.export(model, tmp_path), PIXELS), trained, atol=1e-5)
@@ -145,6 +145,11 @@ def test_a_model_that_takes_grey_levels_is_not_given_fractions(layer):
     with pytest.raises(ValueError, match="0 to 255"):
         swat_tf.classifiers.load(model).check_default_bounds()
     swat_tf.classifiers.load(pretrained.with_preprocessing(model, "efficientnet")).check_default_bounds()
+
+
+def test_preprocessing_is_for_fractions_only():
+    with pytest.raises(ValueError, match="takes pixels from 0 to 1"):
+        swat_tf.evaluate(on_images(), PIXELS, [0] * 12, epsilon=8, bounds=(0, 255), preprocessing="tf")
 
 
 def test_accuracy_near_chance_fails_the_gate():

@@ -34,6 +34,11 @@ def _aliases(path: Path) -> list[list[str]]:
     try:
         text = path.read_text("utf-8-sig")
         entries = orjson.loads(text) if path.suffix.lower() == ".json" else text.strip().splitlines()
+        # Some tools number the lines.
+        if all(
+            isinstance(entry, str) and re.match(rf"{n}[:,]?\s+\S", entry) for n, entry in enumerate(entries)
+        ):
+            entries = [entry.split(maxsplit=1)[1] for entry in entries]
         if isinstance(entries, dict):
             by_number = entries.get("id2label", entries)
             entries = [by_number[str(number)] for number in range(len(by_number))]
