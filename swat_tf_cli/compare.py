@@ -31,23 +31,21 @@ def compare(
     names = swat_tf.methods.NAMES if methods == "all" else [name.strip() for name in methods.split(",")]
     job = setup.prepare(request, folder=output)
     reports = setup.can_report()
-    with shell.progress_bar() as progress:
-        result = swat_tf.compare(
-            job.build_classifier,
-            *job.train,
-            test_data=job.data.evaluation,
-            methods=names,
-            seeds=seeds,
-            seed=seed,
-            attacks=attacks,
-            curve=curve,
-            max_examples=max_examples,
-            directory=output,
-            export_models=export_models,
-            strategy=strategy,
-            progress=progress,
-            **setup.library_arguments(job, request, epsilons),
-        )
+    result = swat_tf.compare(
+        job.build_classifier,
+        *job.train,
+        test_data=job.data.evaluation,
+        methods=names,
+        seeds=seeds,
+        seed=seed,
+        attacks=attacks,
+        curve=curve,
+        max_examples=max_examples,
+        directory=output,
+        export_models=export_models,
+        strategy=strategy,
+        **setup.library_arguments(job, request, epsilons),
+    )
     if json:
         shell.print_json(result.to_dict())
     else:

@@ -55,29 +55,28 @@ def tune(
 
     job = setup.prepare(request, method=method, folder=output)
     reports, no_winner = setup.can_report(), None
+    try:
+        search = swat_tf.tune(
+            job.build_classifier,
+            *job.train,
+            max_trials=max_trials,
+            directory=output,
+            algorithm=algorithm,
+            objective=objective.replace("-", "_"),
+            min_clean_accuracy=floor,
+            attacks=attacks,
+            space=space,
+            max_examples=held_out,
+            seed=seed,
+            gradients=gradients,
+            strategy=strategy,
+            **setup.library_arguments(job, request, epsilons),
+        )
+    except swat_tf.tuning.NoWinner as error:
+        search, no_winner = error.search, error
+    if search.best_path is None and no_winner is None:  # A worker: the rest is the chief's.
+        return
     with shell.progress_bar() as progress:
-        try:
-            search = swat_tf.tune(
-                job.build_classifier,
-                *job.train,
-                max_trials=max_trials,
-                directory=output,
-                algorithm=algorithm,
-                objective=objective.replace("-", "_"),
-                min_clean_accuracy=floor,
-                attacks=attacks,
-                space=space,
-                max_examples=held_out,
-                seed=seed,
-                gradients=gradients,
-                strategy=strategy,
-                progress=progress,
-                **setup.library_arguments(job, request, epsilons),
-            )
-        except swat_tf.tuning.NoWinner as error:
-            search, no_winner = error.search, error
-        if search.best_path is None and no_winner is None:  # A worker: the rest is the chief's.
-            return
         tests = search.test(*job.data.evaluation, max_examples=max_examples, progress=progress)
 
     _print(search, tests, json)

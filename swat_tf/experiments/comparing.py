@@ -15,12 +15,12 @@ import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
 from swat_tf.core.configurable import constructor_arguments
-from swat_tf.core.progress import Lines, Progress
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, subsample
 from swat_tf.evaluation import suites
 from swat_tf.experiments import measuring
-from swat_tf.experiments.experiment import Experiment, announce, as_pair, describe_failure, reporter, seed_of
+from swat_tf.experiments.experiment import Experiment, Runs, announce, as_pair, describe_failure, seed_of
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results.comparison import Comparison, Run
@@ -89,7 +89,7 @@ def compare(
         directory: Keeps the work, so that the same call goes on with it. Methods and seeds can be added.
         export_models: Also export each model there, recording `details`.
         verbose: Print a line for each run.
-        progress: Called with (runs done, runs in all, label), also with fractions of a run.
+        progress: Called with (runs done, runs in all, label).
         epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See `Experiment`.
 
     Example:
@@ -130,10 +130,10 @@ def compare(
     )
     jobs = [(label, each) for each in chosen_seeds for label in recipes]
     runs: list[Run] = []
-    progress = progress or (Lines() if verbose else None)
+    meter = Runs(len(jobs), progress, verbose)
     with workspace.claimed("comparison", identity, writes) if workspace else contextlib.nullcontext():
         for label, each in jobs:
-            reports = reporter(progress, len(runs), len(jobs), f"{label}, seed {each}")
+            reports = meter.begin(len(runs), f"{label}, seed {each}")
             with runtime.graphs_released():
                 runs.append(runner.run(label, recipes[label], each, reports))
             if runs[-1].error:

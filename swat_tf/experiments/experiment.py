@@ -18,7 +18,7 @@ from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.core import seeds
 from swat_tf.core.checks import positive_number, whole_number
 from swat_tf.core.configurable import parameters_of
-from swat_tf.core.progress import Progress
+from swat_tf.core.progress import Lines, Progress
 from swat_tf.core.threat import Axis, Bounds, Threat
 from swat_tf.data import Split, stream
 from swat_tf.methods import Method
@@ -204,15 +204,22 @@ def seed_of(seed: int | None, workspace: Workspace | None) -> int:
     return workspace.default("seed", chosen) if workspace else chosen
 
 
-def reporter(progress: Progress | None, number: int, total: int | None, label: str) -> Reporter:
-    """Says that run `number` of `total` begins. Returns a callback that goes on to report its training."""
+class Runs:
+    """Tells `progress` when each run begins and, if `verbose`, prints the time left while it trains."""
 
-    def report(share: float) -> None:
-        if progress:
-            progress(number + _TRAINING_SHARE * share if share else number, total, label)
+    def __init__(self, total: int | None, progress: Progress | None, verbose: bool) -> None:
+        self._total, self._progress, self._lines = total, progress, Lines() if verbose else None
 
-    report(0)
-    return Reporter(report)
+    def begin(self, number: int, label: str) -> Reporter:
+        """Returns a callback for the run's `fit`."""
+        if self._progress:
+            self._progress(number, self._total, label)
+
+        def report(share: float) -> None:
+            if self._lines:
+                self._lines(number + _TRAINING_SHARE * share, self._total, label)
+
+        return Reporter(report)
 
 
 def describe_failure(error: Exception) -> str:

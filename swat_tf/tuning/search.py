@@ -16,11 +16,11 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
-from swat_tf.core.progress import Lines, Progress
+from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, hold_out, subsample
 from swat_tf.evaluation import evaluate
-from swat_tf.experiments.experiment import announce, as_pair, reporter, seed_of
+from swat_tf.experiments.experiment import Runs, announce, as_pair, seed_of
 from swat_tf.methods import Method
 from swat_tf.presets import Preset
 from swat_tf.results import Evaluation
@@ -161,8 +161,8 @@ def tune(
         seed: Fixes the split, the proposals and the training. Every trial starts from the same seed.
             None draws one, which the result records.
         gradients, details: As for `export`.
-        verbose: Print a line for each trial and, unless `progress` is given, the time left.
-        progress: Called with (trials done, trials in all or None, label), also with fractions of a trial.
+        verbose: Print a line for each trial, and now and then the time left.
+        progress: Called with (trials done, trials in all or None, label).
         method, epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See
             `Experiment`.
 
@@ -236,10 +236,10 @@ def tune(
                 scored = hypermodel.scorer(_trained(hypermodel, folder, trial), held_out)
             folder.record(copy.replace(trial, **scored._asdict()), revision)
 
-        progress = progress or (Lines() if verbose else None)
+        runs = Runs(max_trials, progress, verbose)
 
         def on_begin(number: int) -> keras.callbacks.Callback:
-            return reporter(progress, number, max_trials, f"Trial {number}")
+            return runs.begin(number, f"Trial {number}")
 
         # A chief with nothing to hand out would wait for a worker, and a late worker for the chief.
         if not has_finished:

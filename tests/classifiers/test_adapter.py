@@ -95,7 +95,7 @@ def written(path):
         (lambda folder: with_signatures(folder, a=tf.square), {"version": 2}, "no version 2"),
         (lambda _: lambda x: tf.argmax(x, axis=1), {}, "class numbers"),
         (lambda _: lambda x: tf.reshape(x, [-1, 3, 4]), {}, "one row of class scores"),
-        (lambda _: lambda x: np.asarray(x) @ WEIGHTS, {}, "TensorFlow operations"),
+        (lambda _: lambda x: np.asarray(x) @ WEIGHTS.T, {}, "a tensor or a NumPy array"),
         (lambda _: linear_model(WEIGHTS[:5], BIASES), {}, r"shape \(5,\)"),
         (lambda _: linear_model(WEIGHTS, BIASES), {"signature": "a"}, "don't apply to a live model"),
         (lambda folder: folder, {}, "holds no SavedModel"),

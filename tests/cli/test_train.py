@@ -128,7 +128,7 @@ def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
     assert "Give --image-shape" in outcome.stderr
     assert prepare(**photos, image_shape="8x4").data.input_shape == (8, 4, 3)
 
-    model_file = tmp_path / "mine.keras"
+    model_file = str(tmp_path / "mine.keras")
     keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Rescaling(1 / 255)]).save(model_file)
     with pytest.raises(ValueError, match="`bounds` 0,255"):
         prepare(**photos, model_file=model_file)

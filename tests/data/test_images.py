@@ -256,7 +256,7 @@ def test_what_was_stored_under_the_first_reading_keeps_it(photos, tmp_path):
 
     def has_first_reading(model):
         x, _ = for_testing(swat_tf.classifiers.load(model), str(photos))[0].evaluation
-        return np.array_equal(np.rint(255 * x), first)
+        return np.array_equal(np.rint(255 * np.asarray(x)), first)
 
     model = swat_tf.AdversarialModel(classifier(), 0.1)
     path = swat_tf.export(model, tmp_path / "old")

@@ -87,7 +87,7 @@ def test_a_search_scores_such_a_model_by_its_true_figure():
 def test_a_gradient_that_is_missing_for_one_feature_is_noticed(missing, noticed):
     model = behind(with_slope(lambda _: np.arange(12) != missing))
     with Session("", model, X, Y, 0.02, {}, Options(*[None] * 4, 0, None, None, None, False, {})) as session:
-        assert gradients.disagree_with_differences(session, session.first) is noticed
+        assert gradients.disagree_with_differences(session, session.first, 1) is noticed
 
 
 def test_a_partly_missing_gradient_brings_in_the_black_box_attacks():

@@ -172,10 +172,9 @@ def test_auac_on_two_replicas_with_a_shuffled_dataset_and_a_budget_per_feature(t
 def test_a_trial_on_two_replicas_leaves_no_graph_behind(tmp_path, closed_form):
     counts = []
 
-    def count_graphs(done, *_):
+    def count_graphs(*_):
         gc.collect()
-        if not done % 1:
-            counts.append(sum(issubclass(type(each), tf.Graph) for each in gc.get_objects()))
+        counts.append(sum(issubclass(type(each), tf.Graph) for each in gc.get_objects()))
 
     strategy = two_replicas()
     search(tmp_path, max_trials=2, epochs=1, method="natural", strategy=strategy, progress=count_graphs)

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
+from swat_tf.data.containers import check_size
+
 _JPEG = (".jfif", ".jpe", ".jpeg", ".jpg")
 SUFFIXES = (*_JPEG, ".avif", ".bmp", ".gif", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -44,6 +46,7 @@ class Reading:
             raise ValueError(
                 f"`image_shape` must be (height, width) or (height, width, 1 or 3), not {shape}."
             )
+        check_size(shape, "An image of `image_shape`")
         if not 0 <= (self.crop or 0) <= 1:
             raise ValueError(f"`crop` is the share of each image to keep, up to 1. Received: {self.crop!r}.")
         if self.interpolation not in _INTERPOLATIONS:
