@@ -43,12 +43,16 @@ def fine_tuning(options, folder):
     for name, start in starts.items():
         arguments = (*data, *sample, *length, *start, "--image-shape", "64x64", "--batch-size", 64)
         row(f"Train and attack: {name}", *timed(commands.run, "train", *arguments, "--output", folder / name))
-    export = folder / "pretrained" / "1"
-    row("Gate", *timed(commands.run, "evaluate", export, *data, "--time-budget", "2m", "--fail-under", "10%"))
 
+
+def deploying(options, folder):
+    """The README's gate and int8 copy, for what `fine_tuning` left in the folder."""
+    export, sample = folder / "pretrained" / "1", ("--max-examples", options.examples)
+    data = ("--data", options.colour_data, "--epsilon", "4/255", "--attacks", "quick")
+    row("Gate", *timed(commands.run, "evaluate", export, *data, "--time-budget", "2m", "--fail-under", "10%"))
     convert = [sys.executable, side_by_side.FOLDER.parent / "examples" / "int8.py"]
     subprocess.run([*convert, export, options.colour_data, folder / "model.tflite"], check=True)
-    twin = ("--transfer-from", export, "--attacks", "quick")
+    twin = ("--transfer-from", export)
     seconds, result = timed(commands.run, "evaluate", folder / "model.tflite", *data, *sample, *twin)
     row("The int8 copy", seconds, result)
     print(*result["notes"], sep="\n")
@@ -106,7 +110,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--examples", type=int, default=200, help="how many to attack")
     parser.add_argument("--keep", type=Path, help="a folder for the models, which are otherwise deleted")
-    options, jobs = side_by_side.chosen(parser, [fine_tuning, memory, reading])
-    for job in jobs:
-        with tempfile.TemporaryDirectory() as scratch:
+    options, jobs = side_by_side.chosen(parser, [fine_tuning, deploying, memory, reading])
+    with tempfile.TemporaryDirectory() as scratch:
+        for job in jobs:
             job(options, options.keep or Path(scratch))
