@@ -3,8 +3,6 @@
 `fine_tuning` needs --colour-data to be a folder with train/ and test/.
 """
 
-import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +10,7 @@ import time
 from pathlib import Path
 
 import commands
+import keras_hub
 import numpy as np
 import side_by_side
 from PIL import Image
@@ -58,6 +57,24 @@ def deploying(options, folder):
     print(*result["notes"], sep="\n")
 
 
+def own_accuracy(options, folder):
+    """The pretrained model as it is, on the 20 labelled ImageNet photos that Foolbox ships."""
+    files = sorted(options.peers.glob("lib/*/site-packages/foolbox/data/imagenet_*.jpg"))
+    labels = [int(file.stem.split("_")[-1]) for file in files]
+    for file, label in zip(files, labels, strict=True):
+        (folder / "imagenet" / str(label)).mkdir(parents=True, exist_ok=True)
+        file.copy_into(folder / "imagenet" / str(label))
+    (folder / "classes.txt").write_text("\n".join(f"class {number}" for number in range(1000)))
+    data = ("--data", folder / "imagenet", "--class-names", folder / "classes.txt")
+    seconds, result = timed(
+        commands.run, "evaluate", PRESET, *data, "--epsilon", "2/255", "--attacks", "quick"
+    )
+    row("The preset through swat-tf", seconds, result)
+    task = keras_hub.models.ImageClassifier.from_preset(PRESET)
+    answers = [task.predict(np.float32(Image.open(file))[None], verbose=0).argmax() for file in files]
+    print(f"Its own `predict`: {np.mean(np.equal(answers, labels)):.1%}")
+
+
 def write_photos(folder, count):
     """Random pieces of scikit-learn's two photos, as JPEG files of 224×224 pixels."""
     rng = np.random.default_rng(0)
@@ -71,9 +88,13 @@ def write_photos(folder, count):
 
 
 def peak_gigabytes(*arguments):
-    with subprocess.Popen([commands.PROGRAM, *map(str, arguments), "--json"], stdout=subprocess.PIPE) as job:
-        json.load(job.stdout)
-        return os.wait4(job.pid, 0)[2].ru_maxrss / 1e6
+    """Through a small process, because a child's peak starts at the size of its parent."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", launcher, commands.PROGRAM, *map(str, arguments)]
+    return int(subprocess.check_output(line)) * 1024 / 1e9
 
 
 def memory(options, folder):
@@ -110,7 +131,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--examples", type=int, default=200, help="how many to attack")
     parser.add_argument("--keep", type=Path, help="a folder for the models, which are otherwise deleted")
-    options, jobs = side_by_side.chosen(parser, [fine_tuning, deploying, memory, reading])
+    options, jobs = side_by_side.chosen(parser, [fine_tuning, deploying, own_accuracy, memory, reading])
     with tempfile.TemporaryDirectory() as scratch:
         for job in jobs:
             job(options, options.keep or Path(scratch))

@@ -148,6 +148,9 @@ def for_training(
         if loaded.bounds is None:
             raise ValueError("`flip` and `shift` are for images, and this data holds none.")
         changes["augment"] = presets.Augmentation(flip, shift or 0)
+    if start and hub.is_preset(start.source) and not (recipe or changes.get("batch_size")):
+        # Fine-tuning has few photos, so it needs more steps, and large ones need less memory.
+        changes["batch_size"] = 64 if math.prod(loaded.input_shape[:2]) <= 128**2 else 32
     recipe = (recipe or presets.default(loaded, epsilon)).replace(epsilon=epsilon, network=network, **changes)
     settings = constructor_arguments(recipe.build_method(), Method)
     if weight is not None:

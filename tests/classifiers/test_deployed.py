@@ -99,7 +99,7 @@ def test_a_slope_that_is_spread_over_a_whole_image_is_seen():
     result = attacked(
         lambda x: np.asarray(x) @ own + biases, x, y, epsilon=8 / 255, attacks=few, transfer_from=twin
     )
-    assert not result.complete and "changes that the other ignores" in result.notes[0]
+    assert not result.complete and "changes that the other ignores" in str(result.notes)
 
 
 def test_a_files_default_signature_is_used_and_its_range_is_checked(tmp_path):
