@@ -25,6 +25,7 @@ from swat_tf import (
     serving,
     tuning,
 )
+from swat_tf.core.budgets import AnyCategory, Change
 from swat_tf.evaluation import accuracy_curve, certify, evaluate, minimal_distortion
 from swat_tf.experiments.comparing import compare
 from swat_tf.results import auac
@@ -34,6 +35,8 @@ from swat_tf.tuning import tune
 
 __all__ = [
     "AdversarialModel",
+    "AnyCategory",
+    "Change",
     "CollapseWarning",
     "TrainingDiverged",
     "accuracy_curve",

@@ -10,10 +10,14 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import KerasTensor as Tensor
 from keras import layers
 
 type PerChannel = float | Sequence[float] | np.ndarray | None
+
+# Of one column. Rarer texts have too few examples to learn from.
+_MOST_TEXTS = 256
 
 
 def normalized_input(input_shape: Sequence[int], mean: PerChannel, std: PerChannel) -> tuple[Tensor, Tensor]:
@@ -128,6 +132,32 @@ def mlp(
     for width in units:
         x = layers.Dense(width, activation="relu")(x)
     return classifier(inputs, x, num_classes, "mlp")
+
+
+def with_text_columns(table: pd.DataFrame, build: Callable[[tuple[int]], keras.Model]) -> keras.Model:
+    """A model with an input for each of the table's columns, around the network that `build(shape)` gives.
+
+    Numbers are standardised and texts become one-hot, inside the model. Rare and new texts share one place.
+    """
+    texts = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    inputs = {
+        name: keras.Input((), dtype="string" if name in texts else "float32", name=f"column_{place}")
+        for place, name in enumerate(table)
+    }
+    parts = []
+    if (numbers := table.drop(columns=texts).astype(float)).size:
+        variance = numbers.var(ddof=0).where(numbers.nunique() > 1, 1.0)
+        scale = layers.Normalization(
+            mean=numbers.mean().tolist(), variance=variance.tolist(), dtype="float32"
+        )
+        parts.append(scale(keras.ops.stack([inputs[name] for name in numbers], axis=1)))
+    for name in texts:
+        common = table[name].value_counts(sort=False).sort_index().nlargest(_MOST_TEXTS).index
+        lookup = layers.StringLookup(vocabulary=sorted(set(common) - {"[UNK]"}), output_mode="multi_hot")
+        parts.append(keras.ops.cast(lookup(layers.Reshape((1,))(inputs[name])), "float32"))
+    features = layers.Concatenate()(parts) if len(parts) > 1 else parts[0]
+    network = build(features.shape[1:])
+    return keras.Model(inputs, network(features), name=network.name)
 
 
 def _check_size(input_shape: Sequence[int], halvings: int) -> None:

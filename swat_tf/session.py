@@ -17,20 +17,22 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf import classifiers
-from swat_tf.classifiers.traces import Graphs, graphs_for
-from swat_tf.core import seeds
-from swat_tf.core.ball import Ball
+from swat_tf.classifiers.traces import Graphs, View, graphs_for
+from swat_tf.core import objectives, reach, seeds
 from swat_tf.core.checks import whole_number
+from swat_tf.core.goal import Goal
 from swat_tf.core.pacing import Pace
 from swat_tf.core.progress import Lines, Progress
 from swat_tf.core.task import Task
 from swat_tf.core.threat import Threat
-from swat_tf.data import held_out, stream
+from swat_tf.data import binding, held_out, sequences, stream
+from swat_tf.data.packing import Packing
 from swat_tf.data.sampling import random_order
 from swat_tf.data.stream import Examples
 from swat_tf.results import ResultWarning
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
+from swat_tf.storage.exports import RECORDED
 from swat_tf.storage.workspace import Arrays, Workspace
 
 
@@ -47,6 +49,8 @@ class Options(NamedTuple):
     progress: Progress | None
     unseen: bool
     loading: classifiers.LoadOptions
+    target: Any = None
+    threshold: Any = RECORDED
 
 
 class Perturbs(Protocol):
@@ -57,7 +61,7 @@ class Perturbs(Protocol):
 
     def describe(self) -> str: ...
 
-    def perturb(self, task: Task) -> tf.Tensor: ...
+    def obeying_rules(self, task: Task) -> tf.Tensor: ...
 
 
 class Attacked(NamedTuple):
@@ -79,6 +83,8 @@ class Session(contextlib.ExitStack):
         pace: With a time budget, the examples come in a random order, and stop when the time is up.
 
     Attributes:
+        stated: The threat as the user gave it, which results record.
+        threat: The same, over the rows that attacks work on.
         first: The first chunk of examples, for trying the model before the work begins.
         source: The graphs of the model that `transfer_from` names.
         labels: Of all the examples that there are to measure. None for a dataset that is still being read.
@@ -105,10 +111,11 @@ class Session(contextlib.ExitStack):
         twin = None if transfer_from is None else classifiers.load(transfer_from)
         if twin:
             classifier.take_record_of(twin)
-        threat = classifier.threat_at(epsilon, options.norm, options.bounds)
+        wanted = {"target": options.target, "threshold": options.threshold}
+        threat = classifier.threat_at(epsilon, options.norm, options.bounds, **wanted)
         names = classifier.metadata.class_names if options.class_names is None else options.class_names
         self.class_names = None if names is None else tuple(map(str, names))
-        source = stream.Source(x, y, threat, classifier.input_shape, most)
+        self.data = source = stream.Source(x, y, threat, classifier.input_shape, most, classifier.packing)
         if pace and (self._workspace or not (source.in_memory or most)):
             raise ValueError(
                 "`time_budget` draws its own sample, so it can't resume in a `directory`, and needs "
@@ -122,13 +129,22 @@ class Session(contextlib.ExitStack):
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(classifier.errors())
-            classifier.prepare(shape)
+            classifier.prepare(shape, source.packing)
             classes = classifier.num_classes
             if names is not None and len(names) != classes:
                 raise ValueError(f"There are {len(names)} class names, but the model has {classes} classes.")
-            self.source = twin and _open_source(twin, shape, classifier)
-            self.graphs = graphs_for(model, classifier, shape, options.loading)
-            self.threat = copy.replace(threat, padding=classifier.padding)
+            self.goal, padding = Goal.of(threat, self.class_names, classes), classifier.padding
+            if threat.threshold is not None:
+                classifier.check_threshold()
+            if source.sequences:
+                padding = source.filler = _filler(source.sequences, classifier)
+            view = View(shape, self.goal.shift, source.filler)
+            self.source = twin and _open_source(twin, view, source.packing, classifier)
+            self.graphs = graphs_for(model, classifier, view, options.loading)
+            self.threat = copy.replace(source.threat, padding=padding)
+            target: Any = self.goal.target
+            target = self.class_names[target] if self.class_names and target is not None else target
+            self.stated = copy.replace(threat, padding=classifier.padding, target=target)
             read = source.read(classes, self.class_names)
             self._selection = (
                 held_out.Selection(read)
@@ -147,6 +163,7 @@ class Session(contextlib.ExitStack):
                     "data": fingerprint.of_arrays(parts[0]) if source.in_memory else "dataset",
                     "max_examples": most,
                     "seed": options.seed,
+                    **source.packing.identity,
                 }
                 stack.enter_context(
                     self._resumed(self._workspace, kind, identity | threat.to_dict() | settings)
@@ -205,11 +222,9 @@ class Session(contextlib.ExitStack):
         If the first array of an answer `holds_inputs`, a folder keeps it only until the work has finished.
         """
         count = math.ceil(len(arrays[0]) / (size or self.batch_size))
-        answers = []
+        answers, question = [], self._workspace and repr(question)
         for batch in zip(*(np.array_split(values, count) for values in arrays), strict=True):
-            answers.append(
-                self._answer([repr(question), *batch], functools.partial(compute, *batch), holds_inputs)
-            )
+            answers.append(self._answer([question, *batch], functools.partial(compute, *batch), holds_inputs))
             self._report(len(answers) / count)
         return tuple(np.concatenate(parts) for parts in zip(*answers, strict=True))
 
@@ -226,6 +241,23 @@ class Session(contextlib.ExitStack):
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         return self.in_batches("logits", lambda batch: (self.graphs.logits(batch),), x)[0]
+
+    def withstands(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Whether each answer denies the attacker's goal."""
+        return np.asarray(objectives.is_correct(*self.goal.contest(tf.constant(logits), tf.constant(labels))))
+
+    def restore(self, x: np.ndarray, indices: np.ndarray) -> Any:
+        """Rows as the examples at these positions came, unless one array is all that the call deals in."""
+        if own := self.data.sequences:
+            return [row[: len(own[index])] for row, index in zip(x, indices, strict=True)]
+        return self.data.packing.restore(x) if self.stated.is_named or self.data.packing.split else x
+
+    def refuse_packed(self, because: str) -> None:
+        """For a measurement that can't hold some features fixed."""
+        if self.data.packing.split or self.data.sequences:
+            raise ValueError(
+                f"Several inputs, or sequences of several lengths, can't be used here: {because}"
+            )
 
     def attack(
         self,
@@ -259,13 +291,20 @@ class Session(contextlib.ExitStack):
 
         def perturb(x: tf.Tensor, labels: tf.Tensor, *given: tf.Tensor) -> tf.Tensor:
             *limits, numbers = given
-            ball, (size, *settings) = Ball.exactly_within(x, threat, limits), tf.unstack(numbers[2:])
-            task = Task(logits_of, ball, labels, numbers[:2], batch_size=size)
+            ball, (size, *settings) = reach.ball_around(x, threat, limits), tf.unstack(numbers[2:])
+            task = self.goal.task(Task(logits_of, ball, labels, numbers[:2], batch_size=size))
             task = copy.replace(task, stop_early=stop_early, gradient_samples=gradient_samples)
-            return _with_settings(attack, names, settings).perturb(task)
+            return _with_settings(attack, names, settings).obeying_rules(task)
 
         template = _with_settings(attack, names, [None] * len(names))
-        mode = (template.describe() + own_code, threat.norm, stop_early, gradient_samples, ramps)
+        mode: tuple[Any, ...] = (
+            template.describe() + own_code,
+            threat.norm,
+            stop_early,
+            gradient_samples,
+            ramps,
+        )
+        mode += (self.goal.target, threat.rules and threat.rules.digest)
         # A user's attack may depend on more than its settings, so its graph lasts for this session only.
         owner = (id(attack), self._token) if own_code else None
         values = [getattr(attack, name) for name in names]
@@ -277,7 +316,7 @@ class Session(contextlib.ExitStack):
             candidates = graphs.run((mode, owner), perturb, given[:batched], *given[batched:])
             if candidates.shape != x.shape or not np.isfinite(candidates).all():
                 raise ValueError(f"{type(attack).__name__} must return one finite input for each example.")
-            candidates = own.confine(x, candidates)
+            candidates = reach.confine(own, x, candidates)
             moves = (candidates.astype("float64") - x).reshape(len(x), -1)
             distances = np.stack([np.linalg.norm(moves, order, axis=1) for order in (1, 2, np.inf)], axis=1)
             return (
@@ -292,11 +331,13 @@ class Session(contextlib.ExitStack):
 
     def facts(self, warnings: Sequence[ResultWarning] = (), notes: Sequence[str] = ()) -> dict[str, Any]:
         """What every result states about the work, with the measurement's own warnings and notes."""
-        doubt = self._selection.doubt
+        doubt, layout = self._selection.doubt, self.data.packing.layout
+        if layout and (fixed := binding.held_fixed(self.stated, layout)):
+            notes = [*notes, f"These inputs hold text or whole numbers, and were not attacked: {fixed}."]
         return {
             "warnings": [*([ResultWarning("training-examples", doubt)] if doubt else []), *warnings],
             "notes": [*notes, *self._selection.notes],
-            "threat": self.threat,
+            "threat": self.stated,
             "class_names": self.class_names,
             "seed": self.seed,
             "queries": self.classifier.queries,
@@ -307,6 +348,8 @@ class Session(contextlib.ExitStack):
         """Clips the inputs that rounding has carried just past the bounds."""
         if self.classifier.takes_float64:
             self.threat.check_resolution(chunk.x)
+        if self.data.sequences:
+            return chunk
         _, lower, upper = self.threat.arrays()
         inside = np.all(chunk.x.min(axis=0) >= lower) and np.all(chunk.x.max(axis=0) <= upper)
         return chunk if inside else chunk._replace(x=np.clip(chunk.x, lower, upper))
@@ -318,7 +361,7 @@ class Session(contextlib.ExitStack):
         if hasattr(self.classifier.model, "get_weights"):
             workspace.check(kind, identity)
             answers = self.graphs.answers()
-            stored = np.array(workspace.default("answers", answers.tolist()), "float32")
+            stored = np.array(workspace.default("answers_on_examples", answers.tolist()), "float32")
             is_steady = np.array_equal(answers, self.graphs.answers(), equal_nan=True)
             if is_steady and not np.allclose(answers, stored, rtol=1e-4, atol=1e-4, equal_nan=True):
                 raise ValueError(
@@ -382,13 +425,23 @@ def _with_settings(attack: Perturbs, names: Sequence[str], values: Sequence[Any]
     return attack
 
 
+def _filler(examples: list[np.ndarray], classifier: classifiers.Classifier) -> float:
+    if classifier.input_shape and classifier.input_shape[0] is not None:
+        raise ValueError(f"The sequences differ in length, and the model takes {classifier.input_shape}.")
+    return sequences.unused_value(examples) if classifier.padding is None else classifier.padding
+
+
 def _open_source(
-    source: classifiers.Classifier, shape: tuple[int, ...], target: classifiers.Classifier
+    source: classifiers.Classifier, view: View, packing: Packing, target: classifiers.Classifier
 ) -> Graphs:
-    source.prepare(shape)
+    own = source.packing
+    takes = list(own.inputs or ()) if own.has_several_inputs else own.columns
+    if takes and packing.layout and tuple(takes) != packing.layout.names:
+        raise ValueError("`transfer_from` must take the same columns or inputs as the model, in its order.")
+    source.prepare(view.example_shape, packing)
     names = {each.metadata.class_names for each in (source, target)} - {None}
     if source.num_classes != target.num_classes or len(names) > 1:
         raise ValueError("`transfer_from` must have the same classes as the model, in the same order.")
     if not source.has_gradients:
         raise ValueError("`transfer_from` must be a model that gives gradients.")
-    return Graphs(source, shape)
+    return Graphs(source, view)

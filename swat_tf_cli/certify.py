@@ -39,7 +39,7 @@ def certify(
             f"With these draws and this sigma, no radius can pass {largest:.4g}, so --radius {judged:g} "
             "could never be reached. Raise --draws or --sigma."
         )
-    subject = measuring.Subject(request, measuring.open_model(request))
+    subject = measuring.Subject(request, measuring.open_model(request), options.bounds(request.bounds))
     result = subject.measure(
         swat_tf.certify,
         "certification",

@@ -13,6 +13,10 @@ def evaluate(
     request: measuring.Request,
     epsilon: options.Epsilon = None,
     norm: options.Norm = None,
+    threat_file: options.ThreatFile = None,
+    target: options.Target = None,
+    untargeted: options.Untargeted = False,
+    threshold: options.Threshold = None,
     attacks: options.Suite = "standard",
     transfer_from: Annotated[
         str | None,
@@ -45,8 +49,9 @@ def evaluate(
         str | None,
         typer.Option(
             help=f"Exit with status {shell.FAILED_STATUS} if robust accuracy is under this (0.7 or 70%), "
-            "overall or as a mean over the classes, or if the evaluation is incomplete or in doubt. It needs "
-            "--epsilon."
+            "overall or as a mean over the classes, or if the evaluation is incomplete or in doubt. With a "
+            "target, robust recall must reach it too. fraud=70% is a bar for one class. It needs --epsilon "
+            "or --threat."
         ),
     ] = None,
     allow_warning: options.AllowWarning = None,
@@ -55,11 +60,21 @@ def evaluate(
         typer.Option(help="Show inputs in the report. Default: only for the public data sets."),
     ] = None,
 ) -> None:
-    """Measure a model's clean and robust accuracy. Epsilon, norm and bounds default to the recorded ones."""
+    """Measure a model's clean and robust accuracy. The threat defaults to the recorded one."""
     began, seconds = time.monotonic(), options.seconds(time_budget)
-    least, budget = options.threshold(fail_under), options.epsilon(epsilon)
-    if least is not None and budget is None:
-        raise ValueError("--fail-under needs --epsilon. The model's own record would let it choose its test.")
+    least = options.bars(fail_under)
+    if least is not None and epsilon is None and threat_file is None:
+        raise ValueError(
+            "--fail-under needs --epsilon or --threat. The model's own record would let it choose its test."
+        )
+    flags = {
+        "epsilon": epsilon,
+        "norm": norm,
+        "bounds": request.bounds,
+        "target": target,
+        "threshold": threshold,
+    }
+    stated = options.threat(threat_file, untargeted, **flags)
     grid = None if epsilons is None else options.numbers(epsilons, "--epsilons")
     measuring.check_outputs(request)
 
@@ -70,11 +85,18 @@ def evaluate(
     source = None if transfer_from is None else classifiers.load(transfer_from)
     if source:
         classifier.take_record_of(source)
-    threat = release.threat_for(classifier.metadata, budget, norm, options.bounds(request.bounds))
+    threat = release.threat_for(classifier.metadata, **stated)
     if least is not None:
-        release.check_stated_norm(norm, threat.norm)
+        release.check_stated_norm(stated["norm"], threat.norm)
+        release.check_stated_target(stated["target"], threat.target)
+    has_own_threshold = threat.threshold != classifier.metadata.threat_at(0.0).threshold
+    if distortion and (threat.is_named or threat.target is not None or has_own_threshold):
+        raise ValueError(
+            "--distortion finds the nearest mistake of any kind, over all features, so it takes no target, "
+            "threshold or budgets by name."
+        )
     budgets = release.curve_budgets(threat, grid) if curve or grid else None
-    subject = measuring.Subject(request, classifier)
+    subject = measuring.Subject(request, classifier, stated["bounds"])
     if distortion and not classifier.has_gradients:
         raise ValueError("--distortion needs gradients, and this model gives none.")
     found = release.assess(
@@ -89,6 +111,8 @@ def evaluate(
             "top_k": top_k,
         },
         norm=threat.norm,
+        target=threat.target,
+        threshold=threat.threshold,
         attacks=attacks,
         transfer_from=source,
         gradient_samples=gradient_samples,

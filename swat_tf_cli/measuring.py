@@ -28,6 +28,7 @@ _OTHER_FLAGS = {
     "version": "--model-version",
     "headers": "--header",
     "ignore_columns": "--ignore-column",
+    "text_columns": "--text-column",
     "probabilities=False": "--logits",
 }
 
@@ -49,6 +50,7 @@ class Request:
     seed: options.Seed = 0
     label_column: options.LabelColumn = None
     ignore_columns: options.IgnoreColumns = None
+    text_columns: options.TextColumns = None
     image_shape: options.ImageShape = None
     crop: options.Crop = None
     unseen: Annotated[
@@ -161,21 +163,22 @@ def _headers(given: list[str]) -> dict[str, str]:
 class Subject:
     """A model, opened once so that every measurement sees one version, and the data to try it on."""
 
-    def __init__(self, request: Request, classifier: Classifier) -> None:
+    def __init__(self, request: Request, classifier: Classifier, bounds: Any) -> None:
         from swat_tf.experiments.setup import for_testing
         from swat_tf.storage.workspace import Workspace
 
-        self.request, self.classifier = request, classifier
+        self.request, self.classifier, self._bounds = request, classifier, bounds
         self.workspace = Workspace(request.directory) if request.directory else None
         with shell.progress_bar() as progress:
             self.data, self.notes = for_testing(
                 classifier,
                 request.data,
-                bounds=options.bounds(request.bounds),
+                bounds=bounds,
                 class_names=options.class_names(request.class_names),
                 image_shape=options.image_shape(request.image_shape),
                 label_column=request.label_column,
                 ignore_columns=request.ignore_columns,
+                text_columns=request.text_columns,
                 unseen=request.unseen,
                 crop=request.crop,
                 progress=progress,
@@ -210,7 +213,7 @@ class Subject:
             return function(
                 self.classifier,
                 *self.data.evaluation,
-                bounds=options.bounds(request.bounds),
+                bounds=self._bounds,
                 class_names=self.data.class_names,
                 max_examples=request.max_examples,
                 batch_size=request.batch_size,

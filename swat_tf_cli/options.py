@@ -17,7 +17,7 @@ type Command = Callable[..., None]
 
 DATA_HELP = (
     "A data set's name (fashion-mnist, fashion-mnist-sample, cifar10...), a folder of images by class or of "
-    "IDX files, an .npz or a .csv."
+    "IDX files, an .npz, or a table (.csv, .xlsx, .parquet)."
 )
 Data = Annotated[str, typer.Option("--data", help=DATA_HELP)]
 Epsilon = Annotated[
@@ -29,9 +29,26 @@ Bounds = Annotated[
     str | None,
     typer.Option(help="The range of valid inputs: 0,255 or 0,inf or 'none'. Per feature: 18:90,0:inf,0:1."),
 ]
-LabelColumn = Annotated[str | None, typer.Option(help="A CSV's column of labels.")]
+LabelColumn = Annotated[str | None, typer.Option(help="A table's column of labels.")]
 IgnoreColumns = Annotated[
-    list[str] | None, typer.Option("--ignore-column", help="A CSV column to leave out.")
+    list[str] | None, typer.Option("--ignore-column", help="A table's column to leave out.")
+]
+TextColumns = Annotated[
+    list[str] | None,
+    typer.Option("--text-column", help="A table's column to read as text, such as a postcode."),
+]
+ThreatFile = Annotated[
+    Path | None,
+    typer.Option("--threat", help="A TOML file with budgets by name, and any bounds, target and threshold."),
+]
+Target = Annotated[
+    str | None, typer.Option(help="The class that the attacker wants. Its own examples are not attacked.")
+]
+Untargeted = Annotated[
+    bool, typer.Option("--untargeted", help="Count every mistake, whatever target the model records.")
+]
+Threshold = Annotated[
+    float | None, typer.Option(help="Of two classes, class 1 is the answer above this probability.")
 ]
 ImageShape = Annotated[
     str | None, typer.Option(help="Resize images to HEIGHTxWIDTH, such as 64x64. Default: the model's.")
@@ -100,6 +117,21 @@ def bounds(text: str | None) -> Any:
     if any(len(ends) != 2 for ends in ranges):
         raise ValueError(f"--bounds takes LOWEST:HIGHEST for each feature. Received: {text!r}.")
     return tuple(map(list, zip(*ranges, strict=True)))
+
+
+def threat(file: Path | None, untargeted: bool = False, **flags: Any) -> dict[str, Any]:
+    """`epsilon`, `norm`, `bounds`, `target` and `threshold`: from their options, else from the file."""
+    parsers: dict[str, Any] = {"epsilon": epsilon, "bounds": bounds}
+    given = {name: parsers.get(name, lambda it: it)(it) for name, it in flags.items() if it is not None}
+    if untargeted and "target" in given:
+        raise ValueError("Give --target or --untargeted, not both.")
+    from swat_tf.storage import threat_files
+    from swat_tf.storage.exports import RECORDED
+
+    unsaid = {"epsilon": None, "norm": None, "bounds": RECORDED, "target": RECORDED, "threshold": RECORDED}
+    return (
+        unsaid | (threat_files.read(file) if file else {}) | given | ({"target": None} if untargeted else {})
+    )
 
 
 def _bound(text: str) -> float:
@@ -177,6 +209,14 @@ def threshold(text: str | None) -> float | None:
     return float(value)
 
 
+def bars(text: str | None) -> float | dict[Any, float] | None:
+    """One bar, or some for named classes: 70%,fraud=60%."""
+    if text is None or "=" not in text:
+        return threshold(text)
+    pairs = (pair.rpartition("=") for pair in next(csv.reader([text], skipinitialspace=True)))
+    return {name or None: threshold(least) or 0.0 for name, _, least in pairs}
+
+
 def taking(shared: type, leading: int, other_flags: Mapping[str, str]) -> Callable[[Command], Command]:
     """Shows Typer the fields of `shared` in place of a command's first parameter.
 
@@ -189,7 +229,10 @@ def taking(shared: type, leading: int, other_flags: Mapping[str, str]) -> Callab
     def decorate(command: Command) -> Command:
         _, *own = inspect.signature(command).parameters.values()
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*common[:leading], *own, *common[leading:])]
-        flags = {p.name: "--" + p.name.replace("_", "-") for p in parameters} | dict(other_flags)
+        flags = {p.name: "--" + p.name.replace("_", "-") for p in parameters} | {
+            "threat": "--threat",
+            **other_flags,
+        }
 
         @functools.wraps(command)
         def run(**values: Any) -> None:

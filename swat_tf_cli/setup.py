@@ -72,26 +72,40 @@ class Request:
     mean: options.Mean = None
     std: options.Deviation = None
     modules: options.Modules = None
+    text_columns: options.TextColumns = None
+    threat_file: options.ThreatFile = None
+    target: options.Target = None
+    untargeted: options.Untargeted = False
+    threshold: options.Threshold = None
+
+    @property
+    def threat(self) -> dict[str, Any]:
+        flags = {name: getattr(self, name) for name in ("epsilon", "norm", "bounds", "target", "threshold")}
+        return options.threat(self.threat_file, self.untargeted, **flags)
 
     @property
     def model(self) -> Path | str | None:
         return Path(self.model_file) if self.model_file and "://" not in self.model_file else self.model_file
 
 
-taking_request = options.taking(Request, 3, {"ignore_columns": "--ignore-column", "model_file": "--model"})
+taking_request = options.taking(
+    Request,
+    3,
+    {"ignore_columns": "--ignore-column", "text_columns": "--text-column", "model_file": "--model"},
+)
 
 
 def prepare(request: Request, **further: Any) -> Setup:
     parsed = {
-        "epsilon": options.epsilon(request.epsilon),
         "image_shape": options.image_shape(request.image_shape),
         "class_names": options.class_names(request.class_names),
-        "bounds": options.bounds(request.bounds),
         "class_weight": options.class_weight(request.class_weight),
         "preprocessing": options.preprocessing(request.preprocessing, request.mean, request.std),
         "model_file": request.model,
+        **request.threat,
     }
-    given = {name: value for name, value in vars(request).items() if name not in ("mean", "std", "modules")}
+    used_here = ("mean", "std", "modules", "threat_file", "untargeted")
+    given = {name: value for name, value in vars(request).items() if name not in used_here}
     from swat_tf.experiments.setup import for_training
 
     options.import_modules(request.modules)
@@ -113,11 +127,12 @@ def strategy() -> tf.distribute.Strategy:
 
 def library_arguments(job: Setup, request: Request, epsilons: str | None) -> dict[str, Any]:
     return {
-        "epsilon": None if request.epsilon is None else job.preset.epsilon,
+        "epsilon": None if request.threat["epsilon"] is None else job.preset.epsilon,
         "epsilons": None if epsilons is None else options.numbers(epsilons, "--epsilons"),
         "preset": job.preset,
         "norm": job.norm,
         "bounds": job.data.bounds,
+        **job.goal,
         "class_names": job.data.class_names,
         "details": job.details,
     }

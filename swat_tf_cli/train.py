@@ -37,7 +37,7 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train a robust classifier, attack its export, and publish it. If interrupted, run it again to go on."""
-    least, strategy = options.threshold(fail_under), setup.strategy()
+    least, strategy = options.bars(fail_under), setup.strategy()
 
     from swat_tf.experiments import release
     from swat_tf.storage.workspace import Workspace
@@ -46,7 +46,8 @@ def train(
     workspace = Workspace(output / (_folder_name(request, method, weight, seed) + "-best" * keep_best))
     job = setup.prepare(request, method=method, weight=weight, folder=workspace)
     if least is not None:
-        release.check_stated_norm(request.norm, job.norm)
+        release.check_stated_norm(request.threat["norm"], job.norm)
+        release.check_stated_target(request.threat["target"], job.goal["target"])
     with shell.progress_bar() as progress:
         done = release.train_and_publish(
             job,
@@ -86,8 +87,11 @@ def _folder_name(request: setup.Request, method: str | None, weight: float | Non
         (k, v) for place, (k, v) in enumerate(fields.items()) if place < first or v or (k, v) == ("crop", 0)
     ]
     settings = dict([*given[:3], ("method", method), ("weight", weight), *given[3:], ("seed", seed)])
-    model = request.model.read_bytes() if isinstance(request.model, Path) and request.model.is_file() else b""
-    return f".training-{hashlib.sha256(repr(settings).encode() + model).hexdigest()[:12]}"
+    files = [
+        path for path in (request.model, request.threat_file) if isinstance(path, Path) and path.is_file()
+    ]
+    contents = b"".join(path.read_bytes() for path in files)
+    return f".training-{hashlib.sha256(repr(settings).encode() + contents).hexdigest()[:12]}"
 
 
 def _epoch_lines() -> Any:

@@ -45,9 +45,10 @@ def tune(
     space = dict(map(_range, ranges or []))
     floor = None if min_clean_accuracy is None else _fraction(min_clean_accuracy)
     if save_held_out and (
-        save_held_out.suffix != ".npz" or save_held_out.resolve() == Path(request.data or "").resolve()
+        save_held_out.suffix not in (".npz", ".parquet")
+        or save_held_out.resolve() == Path(request.data or "").resolve()
     ):
-        raise ValueError("--save-held-out takes the name of an .npz file, other than the data's.")
+        raise ValueError("--save-held-out takes the name of an .npz or .parquet file, other than the data's.")
     strategy = setup.strategy()
 
     import swat_tf

@@ -9,11 +9,13 @@ from typing import Any, Unpack
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.attacks.sweeps import with_best_choices
 from swat_tf.classifiers import LoadOptions
 from swat_tf.core.ball import Ball, feature_axes
 from swat_tf.core.configurable import Configurable
 from swat_tf.core.progress import Progress
 from swat_tf.core.task import Task
+from swat_tf.data.stream import Examples
 from swat_tf.session import Options, Session
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
@@ -25,12 +27,14 @@ class Attack(Configurable):
 
     Attributes:
         uses_gradients: False for a black-box attack, which needs only the model's scores.
+        makes_choices: True if it searches a threat's categories itself. For any other, they are chosen first.
         multi_step: True if the attack iterates enough to stand behind a robust accuracy.
         open_settings: The whole-number settings that `perturb` also takes as tensors, so that one trace
             serves all their values.
     """
 
     uses_gradients = True
+    makes_choices = False
     open_settings: tuple[str, ...] = ()
 
     @property
@@ -46,6 +50,13 @@ class Attack(Configurable):
         """Returns one adversarial example for each clean one, in TensorFlow operations that can be traced."""
         raise NotImplementedError
 
+    def obeying_rules(self, task: Task) -> tf.Tensor:
+        """`perturb`, with any categories chosen first, and the result as the model saw it."""
+        if self.makes_choices:
+            return self.perturb(task)
+        task = with_best_choices(task)
+        return task.ball.as_seen(self.perturb(task))
+
     def generate(
         self,
         model: Any,
@@ -55,6 +66,8 @@ class Attack(Configurable):
         epsilon: Any,
         norm: str | None = None,
         bounds: Any = RECORDED,
+        target: Any = RECORDED,
+        threshold: Any = RECORDED,
         batch_size: int | None = None,
         max_examples: int | None = None,
         seed: int | None = 0,
@@ -63,7 +76,7 @@ class Attack(Configurable):
         progress: Progress | None = None,
         unseen: bool = True,
         **loading: Unpack[LoadOptions],
-    ) -> np.ndarray:
+    ) -> Any:
         """Attacks every example, aiming at the highest loss rather than the first mistake.
 
         Args:
@@ -73,20 +86,23 @@ class Attack(Configurable):
             epsilon: The budget, in the units of the input.
             norm: `"linf"` or `"l2"`. Defaults to what the model records, else `"linf"`.
             bounds: The range of valid inputs. Defaults to what the model records, else (0, 1).
-            batch_size, max_examples, seed, class_names, directory, progress, **loading: As for `evaluate`.
+            target, threshold, batch_size, max_examples, seed, class_names, directory, progress, **loading: As
+                for `evaluate`.
             unseen: Has no effect: nothing is measured, so training examples are attacked too.
 
         Returns:
-            One float32 input for each example, within the budget and the bounds.
+            One float32 input for each example, within the budget and the bounds. With budgets by name or
+            several inputs, they come in the form of `x`.
         """
         options = Options(
             norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, True, loading
-        )
+        )._replace(target=target, threshold=threshold)
         with Session("generation", model, x, y, epsilon, {"attack": self.describe()}, options) as session:
             attack = functools.partial(
                 session.attack, self, threat=session.threat, keep_inputs=True, stop_early=False
             )
-            return np.concatenate([attack(chunk).x for chunk in session.chunks()])
+            found = Examples.join(chunk._replace(x=attack(chunk).x) for chunk in session.chunks())
+            return session.restore(found.x, found.indices)
 
     def describe(self) -> str:
         """The attack's class and settings, the same in every process."""

@@ -2,14 +2,16 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from swat_tf.classifiers.logits import ROUNDING, probe_outputs, to_logits
+from swat_tf.classifiers.logits import ROUNDING, made_up, probe_outputs, to_logits
+from swat_tf.core.layout import Layout
 from swat_tf.core.threat import Threat
+from swat_tf.data.packing import INPUTS, Packing
 from swat_tf.pretrained.preprocessing import Preprocessing, as_function
 from swat_tf.storage import exports, fingerprint
 from swat_tf.storage.exports import RECORDED, Metadata
@@ -31,6 +33,10 @@ class Classifier(abc.ABC):
         model: The Keras model or callable of a live classifier, else None.
         metadata: What the model records about its threat and classes.
         input_shape: The shape of one example as the model declares it, or None if it doesn't.
+        inputs: What the model declares, by name, or None if it doesn't.
+        has_input_order: Whether `inputs` has the order in which a list gives them.
+        layout: For several inputs, how they lie in the rows that `logits` takes. Known after `prepare`.
+        samples: The examples that the model was tried on. Known after `prepare`.
         batch_size: The only batch size that the model takes, or None if it takes any.
         has_gradients: False if `logits` is known not to be differentiable. Final after `prepare`.
         has_ramps: Whether gradients pass straight through a step of the model's, such as rounding.
@@ -38,7 +44,6 @@ class Classifier(abc.ABC):
         has_blind_route: Whether the graph shows a way from input to scores that no gradient follows.
         padding: The value that marks the steps of a sequence which the model leaves out, or None.
         precision: The relative error that the model's arithmetic may leave in its logits.
-        takes_float64: Whether the model declares finer inputs than the attacks give it.
         queries: How many examples have been sent to a served model. None for a local one.
         version: The pinned version of an exported or served model, if it has one.
         is_in_tensorflow: False if the model runs in another library or process. Final after `prepare`.
@@ -47,6 +52,10 @@ class Classifier(abc.ABC):
     """
 
     model: Any = None
+    inputs: dict[str, tf.TensorSpec] | None = None
+    has_input_order = True
+    layout: Layout | None = None
+    samples: np.ndarray
     batch_size: int | None = None
     has_gradients = True
     has_ramps = False
@@ -54,7 +63,6 @@ class Classifier(abc.ABC):
     has_blind_route = False
     padding: float | None = None
     precision = 1e-5
-    takes_float64 = False
     queries: int | None = None
     version: int | None = None
     is_in_tensorflow = True
@@ -73,7 +81,7 @@ class Classifier(abc.ABC):
         self.use_preprocessing(preprocessing)
         self._error: Exception | None = None
         self.input_shape = input_shape
-        self._probabilities = probabilities
+        self._probabilities = self._stated_probabilities = probabilities
         self._example_shape: tuple[int, ...] | None = None
         self._model_shape: tuple[int, ...] = ()
         self._probe_answers: list[np.ndarray] = []
@@ -123,13 +131,17 @@ class Classifier(abc.ABC):
         self.preprocessing = preprocessing
         self.preprocess = (lambda x: x) if preprocessing is None else as_function(preprocessing)
 
-    def threat_at(self, epsilon: Any, norm: str | None = None, bounds: Any = RECORDED) -> Threat:
+    def threat_at(self, epsilon: Any, norm: str | None = None, bounds: Any = RECORDED, **goal: Any) -> Threat:
         """What the user says, completed by the record. Refuses bounds that the model shows to be wrong."""
-        if bounds is RECORDED:
+        if bounds is RECORDED and not isinstance(epsilon, Mapping):
             self.check_default_bounds()
-        threat = self.metadata.threat_at(epsilon, norm, bounds)
+        threat = self.metadata.threat_at(epsilon, norm, bounds, **goal)
+        if self.preprocessing is None:
+            return threat
+        if threat.is_named:
+            raise ValueError("A preset, or a model with `preprocessing`, takes one image, and no names.")
         _, lower, upper = threat.arrays()
-        if self.preprocessing is not None and (np.any(lower < 0) or np.any(upper > 1)):
+        if np.any(lower < 0) or np.any(upper > 1):
             raise ValueError(
                 "A preset, or a model with `preprocessing`, takes pixels from 0 to 1. Leave out `bounds`, "
                 "and give epsilon in those units (8/255, not 8)."
@@ -139,14 +151,45 @@ class Classifier(abc.ABC):
     def check_default_bounds(self) -> None:  # noqa: B027
         """Refuses to assume inputs in [0, 1] for a model that shows that it takes others."""
 
-    def prepare(self, example_shape: tuple[int, ...]) -> None:
-        """Checks that the model takes such examples, and learns what it returns. Call before `logits`."""
-        example_shape = tuple(example_shape)
-        if example_shape != self._example_shape:
-            self._model_shape = fit_shape(example_shape, self.input_shape)
-            with self.errors():
-                self._inspect()
-            self._example_shape = example_shape
+    @property
+    def takes_float64(self) -> bool:
+        """Whether the model declares finer inputs than the attacks give it."""
+        return any(spec.dtype == tf.float64 for spec in (self.inputs or {}).values())
+
+    @property
+    def packing(self) -> Packing:
+        return Packing.of(self.inputs, self.metadata.details, is_ordered=self.has_input_order)
+
+    def prepare(self, example_shape: tuple[int, ...], packing: Packing | None = None) -> None:
+        """Checks that the model takes such examples, and learns what it returns. Call before `logits`.
+
+        The model is tried on the samples in `packing`. Without any, they have to be made up.
+        """
+        example_shape, packing = tuple(example_shape), packing or self.packing
+        if (example_shape, packing.split) == (self._example_shape, self.layout):
+            return
+        if packing.split and self.preprocessing is not None:
+            raise ValueError("`preprocessing` is for a model with one input.")
+        self._example_shape, self.layout = None, packing.split
+        self._model_shape = fit_shape(example_shape, self.input_shape)
+        self.samples = made_up(example_shape) if packing.samples is None else packing.samples
+        with self.errors():
+            self._inspect()
+        self._example_shape = example_shape
+
+    @property
+    def _model_samples(self) -> np.ndarray:
+        return self.samples.reshape(-1, *self._model_shape)
+
+    def check_threshold(self) -> None:
+        """Refuses two scores of which neither the first nor a softmax is the probability of class 1."""
+        answers = self._probe_answers[0].reshape(len(self.samples), -1)
+        is_apart = answers.shape[1] == 2 and answers.min() >= 0 and answers.max() <= 1
+        if is_apart and self._stated_probabilities is None and not self._probabilities:
+            raise ValueError(
+                "`threshold` needs one probability or two that sum to 1, and this model's two scores don't. "
+                "If they are logits, pass `probabilities=False`."
+            )
 
     def scores(self, x: tf.Tensor) -> tf.Tensor:
         """The model's own outputs for a batch of any size, in the shape that the model declares."""
@@ -172,8 +215,8 @@ class Classifier(abc.ABC):
             return output
 
         self._probe_answers = []
-        self.num_classes, probabilities = probe_outputs(recorded, self._model_shape)
-        if self._probabilities is None:
+        self.num_classes, probabilities = probe_outputs(recorded, self._model_samples)
+        if self._stated_probabilities is None:
             self._probabilities = probabilities
 
     def _logits(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
@@ -242,15 +285,23 @@ def pick_signature(names: Collection[str], choice: str | None, *, ours: bool) ->
 
 
 def check_input(names: Sequence[str], dtypes: Sequence[tf.DType | str]) -> None:
-    """Refuses a model whose input can't be perturbed."""
-    if len(names) != 1:
-        raise ValueError(
-            f"The model has {len(names)} inputs: {list(names)}. Only models with one input are supported: "
-            "wrap it in one that splits a single array."
-        )
+    """Refuses a model whose only input can't be perturbed. Several are judged with the threat."""
+    if not names:
+        raise ValueError("The model takes no input.")
     dtype = tf.as_dtype(dtypes[0])
-    if not (dtype.is_floating or dtype == tf.uint8):
+    if len(names) == 1 and not (dtype.is_floating or dtype == tf.uint8):
         raise ValueError(f"Its input is {dtype.name}. {TOKENS}")
+
+
+def named_inputs(
+    specs: Mapping[str, tf.TensorSpec], metadata: Metadata | None
+) -> tuple[dict[str, tf.TensorSpec], list[str], bool]:
+    """A signature's inputs by the model's own names, their keys, and whether their order is known."""
+    check_input(list(specs), [spec.dtype for spec in specs.values()])
+    names = metadata.details.get(INPUTS) if metadata else None
+    if not names or set(keys := exports.signature_keys(names)) != set(specs):
+        return dict(specs), list(specs), False
+    return {name: specs[key] for name, key in zip(names, keys, strict=True)}, keys, True
 
 
 def batch_and_example(shape: tf.TensorShape) -> tuple[int | None, tuple[int | None, ...] | None]:

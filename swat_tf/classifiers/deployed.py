@@ -13,6 +13,7 @@ import tensorflow as tf
 from swat_tf.classifiers import base
 from swat_tf.classifiers.functions import FunctionClassifier
 from swat_tf.classifiers.logits import pick_name
+from swat_tf.data.packing import Packing
 from swat_tf.storage import fingerprint
 
 _CHANNELS = (1, 3)
@@ -48,13 +49,14 @@ class DeployedClassifier(FunctionClassifier):
         probabilities = self._runtime.gives_probabilities if probabilities is None else probabilities
         super().__init__(self._run, probabilities=probabilities, **options)
         shape = self._runtime.shape[1:]
+        self.inputs = {"input": tf.TensorSpec(self._runtime.shape)}
         self._moves_channels = len(shape) == 3 and shape[0] in _CHANNELS and shape[2] not in _CHANNELS
         self.input_shape = (*shape[1:], shape[0]) if self._moves_channels else shape
 
-    def prepare(self, example_shape: tuple[int, ...]) -> None:
+    def prepare(self, example_shape: tuple[int, ...], packing: Packing | None = None) -> None:
         if tf.TensorShape(self._runtime.shape[1:]).is_compatible_with(example_shape):
             self._moves_channels, self.input_shape = False, self._runtime.shape[1:]
-        super().prepare(example_shape)
+        super().prepare(example_shape, packing)
 
     def take_record_of(self, twin: base.Classifier) -> None:
         self._twin, self.metadata = twin, twin.metadata
@@ -99,7 +101,7 @@ def _open_tflite(path: Path, output: str | int | None, signature: str | None) ->
     )
     inputs, outputs = runner.get_input_details(), runner.get_output_details()
     types = ["float32" if each["quantization"][0] else each["dtype"] for each in inputs.values()]
-    base.check_input(list(inputs), types)
+    _check_input(list(inputs), types)
     ((name, given),), taken = inputs.items(), pick_name(sorted(outputs), output)
     (scale, zero), (output_scale, output_zero) = given["quantization"], outputs[taken]["quantization"]
 
@@ -152,7 +154,7 @@ def _open_onnx(path: Path, output: str | int | None, signature: str | None) -> _
         raise ValueError(f"Can't open {path} as an ONNX model: {error}") from error
     inputs = session.get_inputs()
     types = [each.type.removeprefix("tensor(").removesuffix(")") for each in inputs]
-    base.check_input([each.name for each in inputs], types)
+    _check_input([each.name for each in inputs], types)
     name = pick_name([each.name for each in session.get_outputs()], output)
     dtype = tf.as_dtype(types[0]).as_numpy_dtype
 
@@ -167,6 +169,15 @@ def _open_onnx(path: Path, output: str | int | None, signature: str | None) -> _
 
 
 OPENERS = {".tflite": _open_tflite, ".onnx": _open_onnx}
+
+
+def _check_input(names: list[str], types: list[Any]) -> None:
+    if len(names) > 1:
+        raise ValueError(
+            f"The file has {len(names)} inputs: {names}. A .tflite or .onnx file must have one. Pass a "
+            "function of a dictionary that runs it."
+        )
+    base.check_input(names, types)
 
 
 def _range_of(dtype: Any, scale: float = 0, zero: int = 0) -> tuple[float, float] | None:

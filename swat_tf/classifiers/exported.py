@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from swat_tf.classifiers import base, graphs
@@ -20,7 +21,7 @@ class ExportedClassifier(LocalClassifier):
     """One concrete function, such as a SavedModel's signature.
 
     Args:
-        function: It takes one tensor, by position or by name.
+        function: It takes tensors, by position or by name.
         owner: What holds the function's variables, which TensorFlow frees with it.
         identity: What the fingerprint is made of, in place of the model's answers.
     """
@@ -37,20 +38,25 @@ class ExportedClassifier(LocalClassifier):
         preprocessing: Preprocessing | None = None,
     ) -> None:
         arguments = function.structured_input_signature
-        specs = [leaf for leaf in tf.nest.flatten(arguments) if isinstance(leaf, tf.TensorSpec)]
-        base.check_input([spec.name for spec in specs], [spec.dtype for spec in specs])
+        leaves = {
+            path[-1] if isinstance(path[-1], str) else leaf.name or str(path[-1]): leaf
+            for path, leaf in keras.tree.flatten_with_path(arguments)
+            if isinstance(leaf, tf.TensorSpec)
+        }
+        self.inputs, _, self.has_input_order = base.named_inputs(leaves, metadata)
+        specs = list(self.inputs.values())
         self.batch_size, input_shape = base.batch_and_example(specs[0].shape)
-        super().__init__(metadata, input_shape, probabilities, preprocessing)
+        super().__init__(metadata, input_shape if len(specs) == 1 else None, probabilities, preprocessing)
         self._owner, self._dtype = owner, specs[0].dtype
-        self.takes_float64 = self._dtype == tf.float64
         self._identity = identity and [*identity, str(output)]
 
-        def forward(x: tf.Tensor) -> tf.Tensor:
-            positional, named = tf.nest.map_structure(lambda leaf: x if leaf is specs[0] else leaf, arguments)
+        def forward(*inputs: tf.Tensor) -> tf.Tensor:
+            given = {id(spec): tensor for spec, tensor in zip(specs, inputs, strict=True)}
+            positional, named = tf.nest.map_structure(lambda leaf: given.get(id(leaf), leaf), arguments)
             return single_output(function(*positional, **named), output)
 
         self._forward = forward
-        if self._dtype == tf.uint8:
+        if len(specs) == 1 and self._dtype == tf.uint8:
             # Rounding would swallow small steps, and the model would look robust.
             traced = tf.function(forward, autograph=False).get_concrete_function(specs[0])
             flat = rewriting.flattened(traced)
@@ -59,8 +65,8 @@ class ExportedClassifier(LocalClassifier):
             if on_floats := flat and graphs.with_float_input(flat):
                 self._forward, self._dtype = on_floats, tf.float32
 
-    def outputs(self, x: tf.Tensor) -> tf.Tensor:
-        return self._forward(base.to_input_type(self.preprocess(x), self._dtype))
+    def answer(self, inputs: Any) -> tf.Tensor:
+        return self._forward(*inputs.values() if self.layout else [base.to_input_type(inputs, self._dtype)])
 
     def fingerprint(self) -> str:
         if not self._identity:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers import graphs
-from swat_tf.classifiers.live import LiveClassifier
+from swat_tf.classifiers.live import LiveClassifier, as_given
 from swat_tf.classifiers.logits import single_output
 
 
@@ -31,28 +31,33 @@ class FunctionClassifier(LiveClassifier):
     def _scores(self, x: np.ndarray) -> np.ndarray:
         if not len(x):  # Most libraries refuse an empty batch.
             return np.zeros((0, *self._probe_answers[0].shape[1:]), "float32")
-        # A copy, since the function may change its argument.
-        answer = self.model(x.copy())
+        answer = self.model(self._given(x))
         is_rows = isinstance(answer, list) and len(answer) == len(x)
         scores = np.asarray(answer if is_rows else single_output(answer, self._output))
         return scores.astype("float32") if scores.dtype.kind == "f" else scores
+
+    def _given(self, x: np.ndarray) -> Any:
+        # A copy, since the function may change its argument.
+        return self.layout.restore(x) if self.layout else x.copy()
 
     def _inspect(self) -> None:
         self.is_in_tensorflow = self._can_be_traced()
         if not self.is_in_tensorflow:
             self._turn = tf.Variable(False, trainable=False)
             try:
-                self.model(self.preprocess(tf.fill([2, *self._model_shape], 0.5)).numpy())
+                self.model(self._given(self.preprocess(tf.constant(self._model_samples)).numpy()))
             except Exception as error:
                 raise ValueError(
-                    f"The model failed on float32 examples of shape {self._model_shape}. It must take a "
+                    f"The model failed on {self._described_inputs}. It must take a "
                     f"batch of them, as a tensor or a NumPy array. The cause: {error}"
                 ) from error
         super()._inspect()
 
     def _can_be_traced(self) -> bool:
         def scores(x: tf.Tensor) -> Any:
-            return self._forward(self.preprocess(x))
+            return self._forward(
+                as_given(self.layout.unpack(x), self.layout) if self.layout else self.preprocess(x)
+            )
 
         # Each library has its own way to refuse a symbolic tensor.
         with contextlib.suppress(Exception):

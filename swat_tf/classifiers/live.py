@@ -11,6 +11,7 @@ from swat_tf.classifiers import graphs, predicting
 from swat_tf.classifiers.base import TOKENS, check_input
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import single_output
+from swat_tf.core.layout import Layout
 from swat_tf.pretrained import hub
 from swat_tf.pretrained.preprocessing import Preprocessing
 from swat_tf.storage import fingerprint
@@ -29,18 +30,22 @@ class LiveClassifier(LocalClassifier):
     ) -> None:
         metadata = metadata or Metadata(details=hub.resizing_of(model))
         super().__init__(metadata, declared_input_shape(model), probabilities, preprocessing)
-        self.model = model
-        self.takes_float64 = any(tensor.dtype == "float64" for tensor in getattr(model, "inputs", None) or ())
+        self.model, self.inputs = model, declared_inputs(model)
         self._output = output
-        self._forward = on_float_array(model)
+        self._forward = on_floats(model)
 
-    def outputs(self, x: tf.Tensor) -> tf.Tensor:
+    def answer(self, inputs: Any) -> tf.Tensor:
+        inputs = as_given(inputs, self.layout) if self.layout else inputs
         in_inference = {"training": False} if isinstance(self.model, keras.Layer) else {}
         names = getattr(self.model, "output_names", None) or ()
-        return single_output(self._forward(self.preprocess(x), **in_inference), self._output, names)
+        return single_output(self._forward(inputs, **in_inference), self._output, names)
 
     def check_predictions(self, x: Any) -> None:
-        predicting.check(self.model, self._forward, x, self._model_shape, self._output, self.preprocess)
+        def given(rows: np.ndarray) -> Any:
+            rows = tf.constant(rows.reshape(-1, *self._model_shape))
+            return as_given(self.layout.unpack(rows), self.layout) if self.layout else self.preprocess(rows)
+
+        predicting.check(self.model, self._forward, x, given, self._output)
 
     def fingerprint(self) -> str:
         # The graph shows a change to the model's code, which its weights don't.
@@ -50,7 +55,12 @@ class LiveClassifier(LocalClassifier):
     def check_default_bounds(self) -> None:
         # Images scaled to [0, 1] all look black to a model that divides by 255 itself.
         layer = _layer_for_grey_levels(self.model)
-        if layer and self.metadata.threat is None and self.preprocessing is None:
+        if (
+            layer
+            and not self.packing.has_several_inputs
+            and self.metadata.threat is None
+            and self.preprocessing is None
+        ):
             raise ValueError(
                 f"The model has a {type(layer).__name__} layer, so it seems to take values from 0 to 255. "
                 "Say so with `bounds` 0,255 and give epsilon in those units (8, not 8/255). Or give its true "
@@ -63,7 +73,7 @@ class LiveClassifier(LocalClassifier):
         size = inputs[0].shape[0] if inputs else None
         if size is not None:
             try:
-                takes_any = len(self.outputs(tf.zeros([size + 1, *self._model_shape]))) == size + 1
+                takes_any = len(self.outputs(tf.gather(self._model_samples, [0] * (size + 1)))) == size + 1
             except ValueError, tf.errors.InvalidArgumentError:
                 takes_any = False
             self.batch_size = None if takes_any else size
@@ -77,10 +87,11 @@ class LiveClassifier(LocalClassifier):
             return super()._trace(spec)
 
 
-def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
-    """The model, with the same weights, as a function of one float array that gradients can reach.
+def on_floats(model: Callable[..., Any]) -> Callable[..., Any]:
+    """The model, with the same weights, as a function that gradients can reach.
 
-    It may declare a uint8 input, take its one input in a list or a dictionary, or have a preprocessor.
+    It takes one array, or several in the order of `declared_inputs`. The model may declare uint8 inputs, take
+    them in a list or a dictionary, or have a preprocessor.
     """
     if isinstance(model, tf.types.experimental.PolymorphicFunction):
         return getattr(model, "python_function", model)  # A nested graph would hide a final softmax.
@@ -88,16 +99,48 @@ def on_float_array(model: Callable[..., Any]) -> Callable[..., Any]:
         return model
     if hub.converter_of(model):
         return with_preprocessor(model)
-    declared = model.inputs[0]
-    structure = declared if isinstance(model, keras.Sequential) else model.input
+    declared = keras.tree.flatten(structure := input_structure(model))
 
     def packed(x: Any) -> Any:
-        return keras.tree.pack_sequence_as(structure, [x])
+        inputs = list(x.values()) if isinstance(x, dict) else x if isinstance(x, list) else [x]
+        return keras.tree.pack_sequence_as(structure, inputs)
 
-    if declared.dtype == "uint8":
-        real = packed(keras.Input(batch_shape=declared.shape, dtype="float32", name=declared.name))
-        model = keras.models.clone_model(model, input_tensors=real, clone_function=lambda layer: layer)
+    types = [_attacked_type(each, len(declared)) for each in declared]
+    if types != [each.dtype for each in declared]:
+        real = [
+            keras.Input(batch_shape=each.shape, dtype=dtype, name=each.name)
+            for each, dtype in zip(declared, types, strict=True)
+        ]
+        model = keras.models.clone_model(
+            model, input_tensors=packed(real), clone_function=lambda layer: layer
+        )
     return lambda x, **arguments: model(packed(x), **arguments)
+
+
+def as_given(inputs: dict[str, Any], layout: Layout) -> Any:
+    return list(inputs.values()) if layout.form == "list" else inputs
+
+
+def input_structure(model: Any) -> Any:
+    return model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+
+
+def _attacked_type(tensor: Any, count: int) -> str:
+    """Pixels become real numbers. One uint8 column among `count` inputs is more likely a code."""
+    dtype = tf.as_dtype(tensor.dtype).name
+    return "float32" if dtype == "uint8" and (count == 1 or len(tensor.shape) > 2) else dtype
+
+
+def declared_inputs(model: Any) -> dict[str, tf.TensorSpec] | None:
+    """By their keys in a dictionary, else by their names. None if the model doesn't say what it takes."""
+    if not (hasattr(model, "layers") and getattr(model, "inputs", None)):
+        return {"input": tf.TensorSpec(None)} if isinstance(model, keras.Sequential) else None
+    return {
+        path[-1] if path and isinstance(path[-1], str) else tensor.name: tf.TensorSpec(
+            tensor.shape, _attacked_type(tensor, len(model.inputs))
+        )
+        for path, tensor in keras.tree.flatten_with_path(input_structure(model))
+    }
 
 
 def with_preprocessor(model: Any) -> Callable[..., Any]:
@@ -139,4 +182,4 @@ def declared_input_shape(model: Any) -> tuple[int | None, ...] | None:
         raise ValueError(TOKENS)
     if inputs and hub.resizing_of(model):
         return (None, None, inputs[0].shape[-1])
-    return tuple(inputs[0].shape[1:]) if inputs else None
+    return tuple(inputs[0].shape[1:]) if inputs and len(inputs) == 1 else None

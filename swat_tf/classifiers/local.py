@@ -1,5 +1,6 @@
 """What live and exported models share: their graph is at hand, so it can be read."""
 
+import abc
 import functools
 from typing import Any
 
@@ -8,13 +9,36 @@ import tensorflow as tf
 
 from swat_tf.classifiers import graphs, straight_through
 from swat_tf.classifiers.base import TOKENS, Classifier, in_batches
-from swat_tf.classifiers.logits import exact_logits
+from swat_tf.classifiers.logits import exact_logits, is_lone_logit
 from swat_tf.core.ball import feature_axes
 from swat_tf.tf_compat import rewriting
 
 
 class LocalClassifier(Classifier):
     """A model that runs in this process."""
+
+    @abc.abstractmethod
+    def answer(self, inputs: Any) -> tf.Tensor:
+        """The class scores for one array, or for several inputs by name."""
+
+    def outputs(self, x: tf.Tensor) -> tf.Tensor:
+        return self.answer(self.layout.unpack(x) if self.layout else self.preprocess(x))
+
+    def logits_of_inputs(self, inputs: dict[str, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        """As `logits_and_backward`, for several inputs. The gradients of the real ones make one row."""
+        real = [name for name, tensor in inputs.items() if tensor.dtype.is_floating]
+        if not real:
+            return self._to_logits(self.answer(inputs)), None
+        parts = [
+            tf.reshape(tf.cast(inputs[name], tf.float32), [tf.shape(inputs[name])[0], -1]) for name in real
+        ]
+
+        def logits(x: tf.Tensor) -> tf.Tensor:
+            pieces = zip(real, tf.split(x, [tf.shape(part)[1] for part in parts], 1), strict=True)
+            output = self.answer(inputs | {name: _like(inputs[name], piece) for name, piece in pieces})
+            return self._to_logits(straight_through.with_ramps(x, output) if self.has_ramps else output)
+
+        return self._with_backward(graphs.traced(logits, tf.TensorSpec([None, None])), tf.concat(parts, 1))
 
     def plain_logits(self, x: tf.Tensor, ramps: bool = False) -> tf.Tensor:
         """The logits of inputs in the shape that the model declares, with no scaling of their gradient."""
@@ -30,9 +54,12 @@ class LocalClassifier(Classifier):
 
     def logits_and_backward(self, x: tf.Tensor, ramps: bool = True) -> tuple[tf.Tensor, Any]:
         """`plain_logits`, and a function from weights on them to the gradient of their weighted sum."""
+        return self._with_backward(functools.partial(self.plain_logits, ramps=ramps), x)
+
+    def _with_backward(self, logits_of: Any, x: tf.Tensor) -> tuple[tf.Tensor, Any]:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(x)
-            logits = self.plain_logits(x, ramps)
+            logits = logits_of(x)
 
         def backward(weights: tf.Tensor) -> tf.Tensor:
             if not self._float16:
@@ -60,7 +87,7 @@ class LocalClassifier(Classifier):
             traced = self._trace(spec)
         except (tf.errors.InvalidArgumentError, TypeError, NotImplementedError, AttributeError) as error:
             raise ValueError(
-                f"The model failed on float32 examples of shape {self._model_shape}. It must take a batch of "
+                f"The model failed on {self._described_inputs}. It must take a batch of "
                 f"them, in TensorFlow operations that `tf.function` can trace. The cause: {error}"
             ) from error
         self._traced_outputs = traced
@@ -72,6 +99,9 @@ class LocalClassifier(Classifier):
         if halves:
             self.precision = 2e-2 if tf.bfloat16 in halves else 2e-3
         flat = functools.cache(lambda: rewriting.flattened(traced) if self.has_calls else None)
+        may_be_logit = self._probabilities and not self._stated_probabilities and self.num_classes == 2
+        if may_be_logit and is_lone_logit((flat() or traced).outputs[0]):
+            self._probabilities = False
         self._flat_logits = None
         self._traced_logits = tf.function(self.plain_logits, autograph=False)
         self._has_exact_logits = self._shows_logits(traced)
@@ -87,8 +117,16 @@ class LocalClassifier(Classifier):
         if straight_through.may_apply(nodes):
             self._add_ramps(flat() and rewriting.plain_copy(flat()), spec)
         self.has_gradients = self.has_own_gradients or self.has_ramps
-        if not self.has_gradients and graphs.takes_tokens(flat() or traced):
+        if not (self.has_gradients or self.layout) and graphs.takes_tokens(flat() or traced):
             raise ValueError(TOKENS)
+
+    @property
+    def _described_inputs(self) -> str:
+        return (
+            f"the inputs {list(self.layout.names)}"
+            if self.layout
+            else f"float32 examples of shape {self._model_shape}"
+        )
 
     def _add_ramps(self, flat: Any, spec: tf.TensorSpec) -> None:
         def logits(x: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
@@ -130,3 +168,7 @@ class LocalClassifier(Classifier):
         except LookupError:  # An operation has no gradient.
             return False
         return traced.structured_outputs is not None
+
+
+def _like(original: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tf.reshape(tf.cast(rows, original.dtype), tf.shape(original)), original.shape)

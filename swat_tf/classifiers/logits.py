@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from swat_tf.classifiers import log_space
 from swat_tf.classifiers.straight_through import with_slope_of
+from swat_tf.data.stream import SAMPLES
 from swat_tf.tf_compat.keras_hooks import attached_logits
 
 _SMALLEST_PROBABILITY = 1e-30
+_WEIGHTED_SUMS, _AFFINE = ("MatMul", "Einsum", "Conv2D"), ("BiasAdd", "AddV2", "Sub", "Mul", "Mean")
 # Half precision rounds a probability by this much.
 ROUNDING = 2e-2
 
@@ -83,21 +85,31 @@ def to_logits(output: tf.Tensor, probabilities: bool) -> tf.Tensor:
     return tf.concat([tf.zeros_like(scores), scores], axis=1) if single_unit else scores
 
 
-def probe_outputs(
-    forward: Callable[[tf.Tensor], tf.Tensor], example_shape: tuple[int, ...]
-) -> tuple[int, bool]:
-    """The number of classes, and whether `forward` returns probabilities."""
-    rng = np.random.default_rng(0)
-    scores = _probe(forward, rng.uniform(0, 1, (7, *example_shape)))
+def probe_outputs(forward: Callable[[tf.Tensor], tf.Tensor], samples: np.ndarray) -> tuple[int, bool]:
+    """The number of classes, and whether `forward` seems to return probabilities."""
+    scores = _probe(forward, samples)
     units = scores.shape[1]
-    if units > 1:
-        return units, _in_unit_range(scores) and np.allclose(scores.sum(axis=1), 1, atol=ROUNDING)
-    if not _in_unit_range(scores):
-        return 2, False
-    # Far-out inputs drive a lone logit out of [0, 1], where a probability stays.
-    scales = np.repeat([1, -1, 1e2, -1e2, 1e6, -1e6], 4).reshape(-1, *[1] * len(example_shape))
-    far_out = _probe(forward, np.tile(rng.normal(size=(4, *example_shape)).T, 6).T * scales)
-    return 2, _in_unit_range(np.concatenate([scores, far_out]))
+    sums_to_one = units == 1 or np.allclose(scores.sum(axis=1), 1, atol=ROUNDING)
+    return max(units, 2), _in_unit_range(scores) and sums_to_one
+
+
+def made_up(example_shape: tuple[int, ...]) -> np.ndarray:
+    """Inputs to try a model on where there is no data."""
+    return np.random.default_rng(0).uniform(0, 1, (SAMPLES, *example_shape)).astype("float32")
+
+
+def is_lone_logit(output: tf.Tensor) -> bool:
+    """Whether a graph's one score is a weighted sum, which can lie in [0, 1] on a few examples by chance."""
+    if _units(output) != 1:
+        return False
+    pending = [log_space.source(output)]
+    while pending:
+        op = pending.pop()
+        if op.type in _WEIGHTED_SUMS:
+            return True
+        if op.type in _AFFINE:
+            pending += map(log_space.source, op.inputs)
+    return False
 
 
 def _probe(forward: Callable[[tf.Tensor], tf.Tensor], probes: np.ndarray) -> np.ndarray:

@@ -19,11 +19,13 @@ def check(
     model: Any,
     forward: Callable[..., Any],
     x: Any,
-    shape: tuple[int, ...],
+    given: Callable[[np.ndarray], Any],
     output: str | int | None = None,
-    preprocess: Callable[[Any], Any] = np.asarray,
 ) -> None:
-    """Refuses a model whose `predict` does more than `forward`, other than a last activation or an argmax."""
+    """Refuses a model whose `predict` does more than `forward`, other than a last activation or an argmax.
+
+    `given` makes the model's inputs of some rows of `x`.
+    """
     if not isinstance(model, keras.Model):
         return
     # Keras's own methods only call the model.
@@ -31,19 +33,19 @@ def check(
     if not own:
         return
     few = np.asarray(x[:: max(len(x) // _EXAMPLES, 1)][:_EXAMPLES])
-    x = np.asarray(preprocess(few.reshape(-1, *shape)))
+    inputs = given(few)
 
     def rows(answer: Any) -> np.ndarray:
         choice = output if len(keras.tree.flatten(answer)) > 1 else None
         scores = single_output(answer, choice, getattr(model, "output_names", None) or ())
-        return np.asarray(scores, "float64").reshape(len(x), -1)
+        return np.asarray(scores, "float64").reshape(len(few), -1)
 
-    ours, again = (rows(forward(keras.ops.convert_to_tensor(x), training=False)) for _ in range(2))
+    ours, again = (rows(forward(inputs, training=False)) for _ in range(2))
     if not np.allclose(ours, again, atol=1e-6):  # A random model can't be compared.
         return
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # A progress bar would land in a command's JSON.
-            theirs = rows(model.predict(x))
+            theirs = rows(model.predict(keras.tree.map_structure(np.asarray, inputs)))
     except (TypeError, ValueError) as error:
         cause = f"gives no scores to compare ({error})"
     else:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from swat_tf.core.layout import PASSED_THROUGH
 from swat_tf.tf_compat.rewriting import repeated
 
 _SIZES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
@@ -53,7 +54,7 @@ def may_apply(nodes: list[Any]) -> bool:
     def is_step(node: Any) -> bool:
         if node.op == "Cast":
             source, target = (tf.as_dtype(node.attr[key].type) for key in ("SrcT", "DstT"))
-            return source.is_floating and not target.is_floating
+            return source.is_floating and not target.is_floating and PASSED_THROUGH not in node.name
         if node.op in _STOPS:
             return _stops_gradient(node.op, node.name)
         on_floats = "T" in node.attr and node.attr["T"].type and tf.as_dtype(node.attr["T"].type).is_floating
@@ -101,7 +102,8 @@ def _between(x: tf.Tensor, output: tf.Tensor) -> list[tf.Operation]:
     while pending:
         op = pending.pop()
         if op not in sources:
-            sources[op] = [] if op is x.op or op.type in _SIZES else [tensor.op for tensor in op.inputs]
+            is_start = op is x.op or op.type in _SIZES or PASSED_THROUGH in op.name
+            sources[op] = [] if is_start else [tensor.op for tensor in op.inputs]
             pending += sources[op]
     reached = {x.op: None}
     for op in graphlib.TopologicalSorter(sources).static_order():

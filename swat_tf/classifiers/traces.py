@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,8 @@ from swat_tf.classifiers.graphs import traced
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.served.client import ServedClassifier
 from swat_tf.classifiers.straight_through import with_slope_of
+from swat_tf.core.goal import Goal
+from swat_tf.data.sequences import at_own_lengths
 
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
 _MOST_GRAPHS = 32
@@ -21,12 +23,24 @@ _CLEAR_LEAD = 1e-3
 _STRIDES = 2 ** np.arange(2, 16, dtype="int32")
 
 
+class View(NamedTuple):
+    """How rows go into a model, and how its logits are read.
+
+    Attributes:
+        shift: As in `Goal`. The logits come out with it applied.
+        filler: What pads sequences of several lengths.
+    """
+
+    example_shape: tuple[int, ...]
+    shift: float = 0.0
+    filler: float | None = None
+
+
 class Graphs:
     """A prepared classifier, and the graphs traced on it so far."""
 
-    def __init__(self, classifier: Classifier, example_shape: tuple[int, ...]) -> None:
-        self.classifier = classifier
-        self._example_shape = example_shape
+    def __init__(self, classifier: Classifier, view: View) -> None:
+        self.classifier, self.view = classifier, view
         self._traced: dict[Hashable, Any] = {}
         self._frozen: dict[bool, Any] = {}
         self._answers_when_frozen: np.ndarray | None = None
@@ -55,14 +69,23 @@ class Graphs:
         """The model's logits inside a graph, with short cuts. For `ramps`, see `Classifier.logits`."""
         ramps = ramps and self.classifier.has_ramps
         faster = None
-        if isinstance(self.classifier, LocalClassifier) and shortcuts.apply_to([x]):
+        if (
+            isinstance(self.classifier, LocalClassifier)
+            and self.view.filler is None
+            and shortcuts.apply_to([x])
+        ):
             if ramps not in self._frozen:
-                self._frozen[ramps] = frozen.logits(self.classifier, self._example_shape, ramps)
+                self._frozen[ramps] = frozen.logits(self.classifier, self.view.example_shape, ramps)
             faster = self._frozen[ramps]
-        return self._padded(x, faster or (lambda x: self.classifier.logits(x, ramps)))
+        return self._viewed(x, faster or (lambda x: self.classifier.logits(x, ramps)))
 
     def _as_it_is(self, x: tf.Tensor) -> tf.Tensor:
-        return self._padded(x, lambda x: self.classifier.logits(x, ramps=False))
+        return self._viewed(x, lambda x: self.classifier.logits(x, ramps=False))
+
+    def _viewed(self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        _, shift, filler = self.view
+        found = self._padded(x, logits) if filler is None else at_own_lengths(logits, x, filler)
+        return Goal(shift=shift).decided(found)
 
     def _padded(self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
         """Pads a local model's batch to one of four sizes between each power of two and the next.
@@ -83,14 +106,13 @@ class Graphs:
             raise ValueError(f"{NOT_FINITE} Set `bounds` to leave out inputs that it can't take.")
         return logits
 
-    def answers(self) -> np.ndarray:
-        """The logits on a few fixed inputs. They show a change that no list of weights does."""
-        probes = np.random.default_rng(0).uniform(0, 1, (4, *self._example_shape)).astype("float32")
-        return self.run("logits", self._as_it_is, (probes,))
+    def answers(self, samples: np.ndarray | None = None) -> np.ndarray:
+        """The logits on a few examples. They show a change that no list of weights does."""
+        return self.run("logits", self._as_it_is, (self.classifier.samples if samples is None else samples,))
 
     def agrees_with(self, other: Graphs) -> bool:
         """Whether these graphs, and the weights that were frozen in them, give the other's answers."""
-        own, expected = (self.answers(), self._answers_when_frozen), other.answers()
+        own, expected = (self.answers(), self._answers_when_frozen), other.answers(self.classifier.samples)
         return all(answers is None or np.array_equal(answers, expected) for answers in own)
 
 
@@ -98,7 +120,7 @@ class Twinned(Graphs):
     """A model without gradients, which attacks find their way on with those of a near copy."""
 
     def __init__(self, own: Graphs, twin: Graphs) -> None:
-        super().__init__(own.classifier, own._example_shape)
+        super().__init__(own.classifier, own.view)
         self._twin = twin
 
     @property
@@ -122,13 +144,13 @@ _latest: list[tuple[Any, Graphs]] = []
 _latest_served = threading.local()
 
 
-def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...], options: Any) -> Graphs:
+def graphs_for(model: Any, classifier: Classifier, view: View, options: Any) -> Graphs:
     """Reuses the last call's graphs if the model is the same and unchanged, as in a loop over epsilons."""
-    fresh = Graphs(classifier, example_shape)
+    fresh = Graphs(classifier, view)
     if isinstance(classifier, ServedClassifier):
         return _served_graphs(fresh, classifier, options) if isinstance(model, str) else fresh
     name = os.fspath(model) if isinstance(model, str | os.PathLike) else id(model)
-    identity = (name, repr(options), example_shape, classifier.version, classifier.fingerprint())
+    identity = (name, repr(options), view, classifier.layout, classifier.version, classifier.fingerprint())
     for known, graphs in _latest:
         if known == identity and graphs.agrees_with(fresh):
             return graphs
@@ -138,7 +160,7 @@ def graphs_for(model: Any, classifier: Classifier, example_shape: tuple[int, ...
 
 def _served_graphs(fresh: Graphs, classifier: ServedClassifier, options: Any) -> Graphs:
     """The last call's graphs serve a new client, which has its own connection, count and budget."""
-    identity = (fresh._example_shape, options.get("probabilities"), classifier.fingerprint())
+    identity = (fresh.view, classifier.layout, options.get("probabilities"), classifier.fingerprint())
     known, earlier, graphs = getattr(_latest_served, "entry", (None, classifier, {}))
     if known == identity:
         classifier.take_over(earlier)

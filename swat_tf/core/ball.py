@@ -1,12 +1,9 @@
 """The geometry of a threat: the inputs that an attacker can reach from each example."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-
-from swat_tf.core.threat import Threat
 
 
 class Ball:
@@ -17,6 +14,8 @@ class Ball:
     `epsilon` may instead have a row for each example. Where a step of a sequence holds only the value
     `padding`, both bounds are that value. If `exact`, float32 never rounds a corner to beyond epsilon.
     """
+
+    _BY_EXAMPLE: tuple[str, ...] = ("center", "epsilon", "lower", "upper", "box_lower", "box_upper")
 
     def __init__(
         self,
@@ -41,16 +40,6 @@ class Ball:
         self.box_lower = tf.maximum(-add(-center, self.epsilon), self.lower)
         self.box_upper = tf.minimum(add(center, self.epsilon), self.upper)
 
-    @classmethod
-    def around(cls, center: tf.Tensor, threat: Threat) -> Ball:
-        return cls(center, threat.norm, *threat.arrays(), threat.padding)
-
-    @classmethod
-    def exactly_within(cls, center: tf.Tensor, threat: Threat, limits: Sequence[tf.Tensor]) -> Ball:
-        """`limits` are the threat's `exact_arrays` as tensors, so that one trace serves every budget."""
-        epsilon, lower, upper = limits
-        return cls(center, threat.norm, epsilon, lower, upper, threat.padding, exact=True)
-
     def with_budget(self, norm: str, epsilon: Any) -> Ball:
         return Ball(self.center, norm, epsilon, *self._limits)
 
@@ -59,7 +48,7 @@ class Ball:
 
     def gather(self, indices: tf.Tensor) -> Ball:
         part = copy.copy(self)
-        for name in ("center", "epsilon", "lower", "upper", "box_lower", "box_upper"):
+        for name in self._BY_EXAMPLE:
             if getattr(self, name).shape.rank == self.center.shape.rank:
                 setattr(part, name, tf.gather(getattr(self, name), indices))
         return part
@@ -72,6 +61,10 @@ class Ball:
         wider.box_lower = tf.maximum(self.box_lower - extra, self.lower)
         wider.box_upper = tf.minimum(self.box_upper + extra, self.upper)
         return wider
+
+    def as_seen(self, x: tf.Tensor) -> tf.Tensor:
+        """What the model is shown in place of an attack's point. Gradients pass through unchanged."""
+        return x
 
     def clip_to_bounds(self, x: tf.Tensor) -> tf.Tensor:
         return tf.minimum(tf.maximum(x, self.lower), self.upper)

@@ -17,7 +17,7 @@ class Task:
     """One batch to attack.
 
     Attributes:
-        logits: The model, as a differentiable function from inputs to logits.
+        model: The model, as a differentiable function from inputs to logits.
         ball: The clean examples (`ball.center`) and what can be reached from them.
         labels: The true classes, int32.
         seed: A seed for TensorFlow's stateless random operations.
@@ -30,7 +30,7 @@ class Task:
         batch_size: How many rows an evaluation may show the model at once, if that is more than it has here.
     """
 
-    logits: Callable[[tf.Tensor], tf.Tensor]
+    model: Callable[[tf.Tensor], tf.Tensor]
     ball: Ball
     labels: tf.Tensor
     seed: tf.Tensor
@@ -40,6 +40,10 @@ class Task:
     gradient_samples: int = 1
     validating: bool = False
     batch_size: Any = 0
+
+    def logits(self, x: tf.Tensor) -> tf.Tensor:
+        """The model's logits at one point for each example, which is first made to obey any rules."""
+        return self.model(self.ball.as_seen(x))
 
     def gather(self, indices: tf.Tensor) -> Task:
         return copy.replace(self, ball=self.ball.gather(indices), labels=tf.gather(self.labels, indices))

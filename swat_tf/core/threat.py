@@ -1,36 +1,48 @@
-"""What the attacker may do: a norm, a budget and the range of valid inputs."""
+"""What the attacker may do and wants: a norm, a budget, the range of valid inputs, and a goal."""
 
 import copy
 import dataclasses
-from collections.abc import Iterable
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-NORMS = ("linf", "l2")
+from swat_tf.core import budgets
+from swat_tf.core.rules import Rules
 
-type Bounds = tuple[ArrayLike, ArrayLike] | None
+NORMS = ("linf", "l2")
+_OPTIONAL = ("padding", "target", "threshold")
+
+type Bounds = tuple[ArrayLike, ArrayLike] | Mapping[str, tuple[float | None, float | None]] | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Threat:
-    """A validated threat model. Its fields are plain floats and lists, so it compares and saves as is.
+    """A validated threat model. Its fields are plain values, so it compares and saves as is.
 
     Args:
         epsilon: The budget, in the units of the input. An array gives one budget per feature: the norm then
-            applies to the perturbation divided by it, and a zero holds its feature fixed.
+            applies to the perturbation divided by it, and a zero holds its feature fixed. A mapping gives
+            budgets by name, and `Packing.bind` turns those into arrays and `rules`.
         norm: `"linf"` or `"l2"`.
-        bounds: The lowest and highest valid input, as numbers or per feature. `None`, for both or for
-            one of them, is unbounded.
+        bounds: The lowest and highest valid input, as numbers, per feature or by name. `None`, for both or
+            for one of them, is unbounded.
         padding: A step of a sequence that holds only this value is not there to be changed. It is read from
             the model.
+        target: The class that the attacker wants, by name or number. None is any wrong class.
+        threshold: Of two classes, class 1 is the answer above this probability.
+        rules: If set, they are the budgets, and `epsilon` is a multiple of them.
     """
 
     epsilon: Any
     norm: str = "linf"
     bounds: Any = (0.0, 1.0)
     padding: float | None = dataclasses.field(default=None, repr=False)
+    target: Any = None
+    threshold: float | None = None
+    rules: Rules | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.norm not in NORMS:
@@ -38,21 +50,12 @@ class Threat:
         # Not a field: it is only checked against the data, and neither compared nor saved.
         given = (self.epsilon, *(self.bounds if isinstance(self.bounds, tuple | list) else ()))
         object.__setattr__(self, "_orders", [list(each.keys()) for each in given if _is_series(each)])
-        epsilon = _numbers(self.epsilon, "epsilon")
-        if not np.all(np.isfinite(epsilon) & (epsilon >= 0)):
-            raise ValueError(f"`epsilon` must be finite and not negative. Received: {self.epsilon!r}.")
-        object.__setattr__(self, "epsilon", epsilon.tolist())
-        if self.bounds is None:
+        object.__setattr__(self, "epsilon", _checked_epsilon(self.epsilon, self.norm))
+        object.__setattr__(self, "bounds", _checked_bounds(self.bounds))
+        self._check_goal()
+        if self.bounds is None or self.is_named or self.rules:
             return
-        if not hasattr(self.bounds, "__len__") or len(self.bounds) != 2:
-            raise ValueError(f"`bounds` must be (lowest, highest) or None. Received: {self.bounds!r}.")
-        lower, upper = (
-            _numbers(side if bound is None else bound, "bounds")
-            for bound, side in zip(self.bounds, (-np.inf, np.inf), strict=True)
-        )
-        if not (np.all(lower <= upper) and np.any(lower < upper)):
-            raise ValueError(f"`bounds` must be (lowest, highest), in that order. Received: {self.bounds!r}.")
-        object.__setattr__(self, "bounds", (lower.tolist(), upper.tolist()))
+        epsilon, lower, upper = map(np.asarray, (self.epsilon, *self.bounds))
         covers_range = (epsilon >= upper - lower) | (epsilon == 0)
         if self.norm == "linf" and np.all(covers_range) and np.any(epsilon > 0):
             raise ValueError(
@@ -60,6 +63,54 @@ class Threat:
                 "input could become any other. Epsilon is in the units of the input: for 8 grey levels on "
                 "images in [0, 1], pass 8/255."
             )
+
+    def _check_goal(self) -> None:
+        if not isinstance(self.target, str | numbers.Integral | np.bool_ | None):
+            raise ValueError(f"`target` must be one class, by name or number. Received: {self.target!r}.")
+        if self.target is not None:
+            object.__setattr__(self, "target", (str if isinstance(self.target, str) else int)(self.target))
+        if self.threshold is not None:
+            if not (isinstance(self.threshold, numbers.Real) and 0 < float(self.threshold) < 1):
+                raise ValueError(
+                    f"`threshold` is a probability between 0 and 1. Received: {self.threshold!r}."
+                )
+            object.__setattr__(self, "threshold", float(self.threshold))
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it needs to know the names of the features."""
+        return isinstance(self.epsilon, dict) or isinstance(self.bounds, dict)
+
+    @property
+    def is_per_feature(self) -> bool:
+        return isinstance(self.epsilon, dict | list)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The numbers in the budget."""
+        if not isinstance(self.epsilon, dict):
+            return np.asarray(self.epsilon)
+        changes = (budgets.as_change(self.epsilon[name]) for name in sorted(self.epsilon))
+        return np.array([(change.down, change.up) for change in changes])
+
+    @property
+    def choices(self) -> dict[str, budgets.AnyCategory]:
+        named = self.epsilon if isinstance(self.epsilon, dict) else {}
+        return {name: each for name, each in named.items() if isinstance(each, budgets.AnyCategory)}
+
+    @property
+    def rules_apart_from_size(self) -> Any:
+        """Two threats that agree in this can be compared by their `sizes`."""
+        return self.epsilon_times(0.0) if isinstance(self.epsilon, dict) else None
+
+    @property
+    def allows_change(self) -> bool:
+        return bool(self.sizes.any() or self.choices)
+
+    def epsilon_times(self, factor: float) -> Any:
+        if isinstance(self.epsilon, dict):
+            return {name: budgets.scaled(budget, factor) for name, budget in self.epsilon.items()}
+        return factor * np.asarray(self.epsilon)
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Epsilon and the lower and upper bound as float32 arrays. A missing bound is infinite."""
@@ -88,9 +139,9 @@ class Threat:
                     f"{example_shape}. Give one number, or one per feature."
                 ) from None
 
-    def check_columns(self, x: Any) -> None:
+    def check_columns(self, names: Sequence[Any]) -> None:
         """Refuses a pandas Series of settings that lists a DataFrame's columns in another order."""
-        columns = list(getattr(x, "columns", ()))
+        columns = list(names)
         for order in vars(self)["_orders"]:
             if order != columns and set(order) == set(columns):
                 raise ValueError(
@@ -135,6 +186,8 @@ class Threat:
     def check_resolution(self, x: np.ndarray) -> None:
         """Refuses a budget of which float32 would round away more than a hundredth."""
         epsilon, largest = self.arrays()[0], np.maximum(-x.min(axis=0), x.max(axis=0))
+        if rules := self.rules:
+            epsilon = epsilon * np.maximum(rules.down, rules.up) * (rules.is_smooth & ~rules.relative)
         if np.any((epsilon > 0) & (epsilon < 100 * np.spacing(largest))):
             raise ValueError(
                 "The model takes float64, but attacks work in float32, which is too coarse for this epsilon "
@@ -158,8 +211,21 @@ class Threat:
         )
 
     def __str__(self) -> str:
-        epsilon = "per feature" if np.ndim(self.epsilon) else f"{self.epsilon:.4g}"
-        return f"{self.norm_name}, epsilon {epsilon}, {self.describe_bounds()}"
+        budget = "budgets by name" if isinstance(self.epsilon, dict) else "epsilon per feature"
+        budget = budget if self.is_per_feature else f"epsilon {self.epsilon:.4g}"
+        return f"{self.norm_name}, {budget}, {self.describe_bounds()}{self.describe_goal()}"
+
+    def describe_goal(self) -> str:
+        """What follows the rest of a description. Nothing, if any mistake will do."""
+        target = "" if self.target is None else f", target {self.target}"
+        return target + ("" if self.threshold is None else f", threshold {self.threshold:g}")
+
+    def describe_budgets(self) -> dict[str, str]:
+        """What may happen to each named feature."""
+        named = self.epsilon if isinstance(self.epsilon, dict) else {}
+        bounds = self.bounds if isinstance(self.bounds, dict) else {}
+        within = {name: ", within [{:g}, {:g}]".format(*ends) for name, ends in bounds.items()}
+        return {name: budgets.describe(budget) + within.get(name, "") for name, budget in named.items()}
 
     @property
     def norm_name(self) -> str:
@@ -168,7 +234,7 @@ class Threat:
     def describe_bounds(self) -> str:
         if self.bounds is None:
             text = "unbounded inputs"
-        elif np.ndim(self.bounds[0]) or np.ndim(self.bounds[1]):
+        elif isinstance(self.bounds, dict) or np.ndim(self.bounds[0]) or np.ndim(self.bounds[1]):
             text = "bounds per feature"
         else:
             text = "inputs in [{:g}, {:g}]".format(*self.bounds)
@@ -176,9 +242,17 @@ class Threat:
 
     def to_dict(self) -> dict[str, Any]:
         """The constructor's arguments, fit for JSON, which has no infinity."""
-        bounds = self.bounds and [_finite_or_text(bound) for bound in self.bounds]
-        padding = {} if self.padding is None else {"padding": self.padding}
-        return {"epsilon": self.epsilon, "norm": self.norm, "bounds": bounds, **padding}
+        epsilon = self.epsilon
+        if isinstance(epsilon, dict):
+            epsilon = {name: budgets.plain(budget) for name, budget in epsilon.items()}
+        optional = {name: value for name in _OPTIONAL if (value := getattr(self, name)) is not None}
+        bounds = self.bounds and _finite_or_text(self.bounds)
+        return {"epsilon": epsilon, "norm": self.norm, "bounds": bounds, **optional}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Threat:
+        """From a document that may hold more."""
+        return cls(stored["epsilon"], stored["norm"], stored["bounds"], *map(stored.get, _OPTIONAL))
 
 
 def only_l2(norm: str | None, because: str) -> str:
@@ -186,6 +260,43 @@ def only_l2(norm: str | None, because: str) -> str:
     if norm not in (None, "l2"):
         raise ValueError(f"`norm` can only be 'l2' here: {because} Received: {norm!r}.")
     return "l2"
+
+
+def _checked_epsilon(given: Any, norm: str) -> Any:
+    if not isinstance(given, Mapping):
+        epsilon = _numbers(given, "epsilon")
+        if not np.all(np.isfinite(epsilon) & (epsilon >= 0)):
+            raise ValueError(f"`epsilon` must be finite and not negative. Received: {given!r}.")
+        return epsilon.tolist()
+    if not given:
+        raise ValueError("`epsilon` names no feature, so the attacker could change nothing.")
+    named = {str(name): budgets.parsed(name, budget) for name, budget in given.items()}
+    ruled = [name for name, budget in named.items() if not isinstance(budget, float)]
+    if ruled and norm == "l2":
+        raise ValueError(
+            f"The budget of {ruled[0]!r} is a rule for that feature alone, which the `norm` 'l2' can't "
+            "honour. Use 'linf', or give it a plain number."
+        )
+    return named
+
+
+def _checked_bounds(given: Any, name: str = "`bounds`") -> Any:
+    if given is None:
+        return None
+    if isinstance(given, Mapping) and name == "`bounds`":
+        named = {str(key): _checked_bounds(ends, f"The `bounds` of {key!r}") for key, ends in given.items()}
+        if any(ends and np.ndim(ends[0]) + np.ndim(ends[1]) for ends in named.values()):
+            raise ValueError("`bounds` by name must be two numbers for each name.")
+        return {key: ends for key, ends in named.items() if ends} or None
+    if isinstance(given, Mapping) or not hasattr(given, "__len__") or len(given) != 2:
+        raise ValueError(f"{name} must be (lowest, highest) or None. Received: {given!r}.")
+    lower, upper = (
+        _numbers(side if bound is None else bound, "bounds")
+        for bound, side in zip(given, (-np.inf, np.inf), strict=True)
+    )
+    if not (np.all(lower <= upper) and np.any(lower < upper)):
+        raise ValueError(f"{name} must be (lowest, highest), in that order. Received: {given!r}.")
+    return lower.tolist(), upper.tolist()
 
 
 def _look_like_pixels(x: np.ndarray) -> bool:
@@ -210,7 +321,9 @@ def _numbers(value: Any, name: str) -> np.ndarray:
 
 
 def _finite_or_text(value: Any) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, dict):
+        return {name: _finite_or_text(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
         return [_finite_or_text(item) for item in value]
     return value if np.isfinite(value) else str(value)
 
@@ -224,16 +337,19 @@ class Axis:
     @property
     def unit(self) -> float:
         """The number for the threat's own budget."""
-        return 1.0 if np.ndim(self.threat.epsilon) else self.threat.epsilon
+        return 1.0 if self.threat.is_per_feature else self.threat.epsilon
 
     @property
     def feature_scale(self) -> Any:
         """For `accuracy_curve`."""
-        return self.threat.epsilon if np.ndim(self.threat.epsilon) else 1.0
+        return self.threat.epsilon if self.threat.is_per_feature else 1.0
 
     def threat_at(self, epsilon: float) -> Threat:
         """Raises for a budget as wide as the input range."""
-        return copy.replace(self.threat, epsilon=epsilon * np.asarray(self.feature_scale))
+        threat = self.threat
+        return copy.replace(
+            threat, epsilon=threat.epsilon_times(epsilon) if threat.is_per_feature else epsilon
+        )
 
     def allows(self, epsilon: float) -> bool:
         try:

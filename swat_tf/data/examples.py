@@ -1,6 +1,6 @@
 """Turns inputs and labels, as users bring them, into float32 examples and class indices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,6 @@ SEVERAL_LABELS = "One-hot labels must sum to 1 in each row: an example belongs t
 
 def as_inputs(x: Any) -> Any:
     """One float32 array with a row per example. Values are converted, never rescaled."""
-    if isinstance(x, dict):
-        raise ValueError(
-            "`x` must be one array, also for a model whose input has a name. Models with several inputs are "
-            "not supported."
-        )
     try:
         x = x if isinstance(x, ImagesOnDisk) else np.asarray(dense(x), "float32")
     except (TypeError, ValueError) as error:
@@ -33,8 +28,26 @@ def as_inputs(x: Any) -> Any:
     return x
 
 
-def as_labels(y: Any, count: int, num_classes: int, class_names: Sequence[str] | None = None) -> np.ndarray:
-    """`count` int32 class indices, from integers, a column, one-hot rows or class names."""
+def only_output(y: Any) -> Any:
+    """Keras also takes labels under the name of the model's output."""
+    return next(iter(y.values())) if isinstance(y, Mapping) and len(y) == 1 else y
+
+
+def count_of(y: Any) -> int:
+    return y.shape[0] if scipy.sparse.issparse(y) else len(np.atleast_1d(y))
+
+
+def as_labels(
+    y: Any,
+    count: int,
+    num_classes: int,
+    class_names: Sequence[str] | None = None,
+    lowest: float | None = None,
+) -> np.ndarray:
+    """`count` int32 class indices, from integers, a column, one-hot rows or class names.
+
+    With `lowest`, a label of two classes may be any number from there to 1, as some losses allow.
+    """
     if y is None:
         raise ValueError("The labels `y` are missing.")
     y = np.atleast_1d(np.asarray(dense(y)))
@@ -49,6 +62,8 @@ def as_labels(y: Any, count: int, num_classes: int, class_names: Sequence[str] |
         raise ValueError("The labels hold NaN or infinite values. Drop those examples.")
     if y.ndim > 1:
         return _indices_of_one_hot(y, num_classes)
+    if lowest is not None and lowest <= y.min() and y.max() <= 1:
+        return (y > 0.5).astype("int32")
     if np.any(y != np.round(y)):
         raise ValueError(f"Labels must be whole class numbers. Found {y[y != np.round(y)][0]:g}.")
     if y.min() < 0 or y.max() >= num_classes:

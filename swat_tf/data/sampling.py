@@ -1,6 +1,10 @@
 """Seeded samples that keep the classes' proportions."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from swat_tf.data.containers import Split
 from swat_tf.data.on_disk import as_rows
@@ -8,7 +12,7 @@ from swat_tf.data.on_disk import as_rows
 
 def hold_out(split: Split, fraction: float = 0.1, *, seed: int = 0) -> tuple[Split, Split]:
     """Divide `(x, y)` into the rest and a held-out `fraction`, of at least one example each."""
-    x, y = map(as_rows, split)
+    x, y = split[0], np.asarray(split[1])
     if not 0 < fraction < 1:
         raise ValueError(f"The fraction to hold out must be between 0 and 1. Received: {fraction}.")
     if len(y) < 2:
@@ -16,18 +20,29 @@ def hold_out(split: Split, fraction: float = 0.1, *, seed: int = 0) -> tuple[Spl
     count = min(max(round(fraction * len(y)), 1), len(y) - 1)
     held, rest = np.split(random_order(y, seed), [count])
     rest.sort()
-    return (x[rest], y[rest]), (x[held], y[held])
+    return (take(x, rest, len(y)), y[rest]), (take(x, held, len(y)), y[held])
 
 
 def subsample(split: Split, count: int | None, *, seed: int = 0) -> Split:
     """At most `count` examples of `(x, y)`. None keeps them all."""
-    x, y = map(as_rows, split)
+    x, y = split[0], np.asarray(split[1])
     if count is None or count >= len(y):
         return split
     if count < 1:
         raise ValueError(f"The number of examples must be at least 1. Received: {count}.")
     chosen = random_order(y, seed)[:count]
-    return x[chosen], y[chosen]
+    return take(x, chosen, len(y)), y[chosen]
+
+
+def take(x: Any, rows: Any, count: int) -> Any:
+    """Some of the `count` examples in an array, a DataFrame, or a dictionary or list of inputs."""
+    if isinstance(x, pd.DataFrame):
+        return x.iloc[rows]
+    if isinstance(x, Mapping):
+        return {name: np.asarray(values)[rows] for name, values in x.items()}
+    if isinstance(x, tuple) or (isinstance(x, list) and len(x) != count):
+        return type(x)(np.asarray(values)[rows] for values in x)
+    return as_rows(x)[rows]
 
 
 def random_order(y: np.ndarray, seed: int) -> np.ndarray:

@@ -12,8 +12,7 @@ from swat_tf.core.checks import refuse
 from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Threat
 from swat_tf.data.stream import Examples
-from swat_tf.evaluation import masking, suites
-from swat_tf.evaluation.gradients import has_no_gradient
+from swat_tf.evaluation import masking, sanity, suites
 from swat_tf.evaluation.runner import SuiteRunner, is_correct
 from swat_tf.results import Curve
 from swat_tf.results.curve import sorted_epsilons
@@ -32,6 +31,8 @@ def accuracy_curve(
     epsilons: Sequence[float],
     norm: str | None = None,
     bounds: Any = RECORDED,
+    target: Any = RECORDED,
+    threshold: Any = RECORDED,
     attacks: suites.Attacks | None = None,
     protocol: str = "worst-case",
     feature_scale: Any = 1.0,
@@ -55,7 +56,8 @@ def accuracy_curve(
         protocol: `"worst-case"`: an example broken at one budget is broken at all larger ones, so the curve
             never rises. `"poster"`: each budget is attacked apart, by default with 10 PGD steps of a quarter
             epsilon (Bouniot et al. 2021).
-        feature_scale: For a budget per feature: each epsilon is multiplied by this.
+        feature_scale: Budgets per feature or by name, of which each epsilon is then a multiple. Steps keep
+            their size, and categories are free at any epsilon above 0.
         keep_examples: Keep each example's mistake at the smallest budget that broke it.
 
     The other arguments are those of `evaluate`.
@@ -67,8 +69,7 @@ def accuracy_curve(
     default: suites.Attacks = "quick" if protocol == "worst-case" else [PGD(10, step_size=0.25)]
     plan = suites.requested(default if attacks is None else attacks)
     per_feature = Threat(feature_scale, bounds=None)
-    per_feature.check_columns(x)
-    scale = np.asarray(per_feature.epsilon)
+    per_feature.check_columns(getattr(x, "columns", ()))
     settings = {
         "attacks": suites.describe(plan),
         "epsilons": grid,
@@ -77,9 +78,12 @@ def accuracy_curve(
     }
     options = Options(
         norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
-    )
-    with Session("curve", model, x, y, grid[-1] * scale, settings, options, transfer_from) as session:
+    )._replace(target=target, threshold=threshold)
+    largest = per_feature.epsilon_times(grid[-1])
+    with Session("curve", model, x, y, largest, settings, options, transfer_from) as session:
         columns, runner = Columns(), SuiteRunner(session, plan, gradient_samples)
+        is_bound = session.stated.is_named or session.data.packing.split
+        scale = session.threat.sizes / grid[-1] if is_bound else per_feature.sizes
         budgets = np.reshape(grid, [-1] + [1] * len(session.example_shape)) * scale
         for chunk in session.chunks():
             if session.classifier.takes_float64:
@@ -87,18 +91,24 @@ def accuracy_curve(
                     copy.replace(session.threat, epsilon=epsilon * scale).check_resolution(chunk.x)
             logits = runner.clean_logits(chunk)
             correct = is_correct(logits, chunk.labels)
-            sweep = _Sweep(runner, chunk.rows(correct), logits[correct], budgets, keep_examples)
-            robust = np.zeros((len(chunk.x), len(grid)), bool)
-            robust[correct] = sweep.worst_case() if protocol == "worst-case" else sweep.apart()
-            runner.record(len(chunk.x), sweep.chunk, sweep.blind, robust[correct, -1], sweep.missed)
+            exposed = session.goal.is_attacked(chunk.labels)
+            taken = correct & exposed
+            sweep = _Sweep(runner, chunk.rows(taken), logits[taken], budgets, keep_examples)
+            robust = np.repeat(correct[:, None], len(grid), axis=1)
+            robust[taken] = sweep.worst_case() if protocol == "worst-case" else sweep.apart()
+            runner.record(int(exposed.sum()), sweep.chunk, sweep.blind, robust[taken, -1], sweep.missed)
             inputs = chunk.x.copy()
-            inputs[correct] = sweep.mistakes
+            inputs[taken] = sweep.mistakes
             kept = {"adversarial_examples": inputs} if keep_examples else {}
             columns.add(labels=chunk.labels, indices=chunk.indices, correct=correct, robust=robust, **kept)
         runner.try_without_limit(by_example=True)
+    found = columns.joined()
+    sanity.check_attacked(session.goal, found["labels"])
+    if keep_examples:
+        found["adversarial_examples"] = session.restore(found["adversarial_examples"], found["indices"])
     return Curve(
         **session.facts(masking.warnings(runner.evidence), runner.plan.notes),
-        **columns.joined(),
+        **found,
         epsilons=grid,
         suite=plan.suite,
         protocol=protocol,
@@ -118,7 +128,7 @@ class _Sweep:
         self.runner, self.chunk, self.logits = runner, chunk, logits
         self.threat, self.budgets, self.keep = runner.session.threat, budgets, keep
         self.zeros = sum(not budget.any() for budget in budgets)
-        self.blind = has_no_gradient(runner.session, chunk)
+        self.blind = runner.blind(chunk)
         self.mistakes = chunk.x.copy()
         self.missed = np.zeros(len(chunk.x), bool)
 
@@ -137,7 +147,7 @@ class _Sweep:
         """
         count = len(self.budgets)
         survived = np.full(len(self.chunk.x), count)
-        if self.runner.session.has_gradients:
+        if self.runner.session.has_gradients and not self.runner.plan.is_exhaustive:
             self.runner.session.begin("first pass", 0, 0.5)
             withstood = np.full_like(survived, self.zeros)
             while len(rows := np.flatnonzero(withstood < survived)):
@@ -154,7 +164,7 @@ class _Sweep:
     def _scout(self, rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
         chunk = self.chunk.rows(rows)
         found = self.runner.run(_SCOUT, 0, chunk, self.threat, self.keep, self.budgets[levels])
-        broken = ~is_correct(found.logits, chunk.labels)
+        broken = ~self.runner.session.withstands(found.logits, chunk.labels)
         if self.keep:
             self.mistakes[rows[broken]] = found.x[broken]
         return broken

@@ -97,6 +97,7 @@ def _measure(
     refuse(options.loading, "epsilon", because="the search has no budget. For one, use `evaluate`.")
     settings = {"attacks": [attack.describe() for attack in attacks]}
     with Session("minimal distortion", model, x, y, 0.0, settings, options) as session:
+        session.refuse_packed("the nearest mistake is measured over every feature of one array.")
         tables, evidence = [Columns() for _ in attacks], masking.Evidence(is_random=is_random(session))
         unlimited = copy.replace(session.threat, epsilon=_NO_LIMIT)
         for chunk in session.chunks():

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.attacks import Task
+from swat_tf.core import reach
 from swat_tf.core.ball import Ball, feature_axes
 from swat_tf.data.stream import Examples
 from swat_tf.session import Session
@@ -40,8 +41,8 @@ def disagree_with_differences(session: Session, chunk: Examples, plan_passes: fl
 
     `plan_passes` is what the attacks will cost for an example, beside which this check shows its progress.
     """
-    epsilon, lower, upper = (np.broadcast_to(each, session.example_shape) for each in session.threat.arrays())
-    movable = np.flatnonzero(epsilon)
+    epsilon = np.broadcast_to(session.threat.arrays()[0], session.example_shape)
+    movable = np.flatnonzero(session.threat.rules.is_smooth if session.threat.rules else epsilon)
     if not len(movable):
         return False
     groups = np.array_split(movable, min(len(movable), _MOST_GROUPS))
@@ -49,7 +50,8 @@ def disagree_with_differences(session: Session, chunk: Examples, plan_passes: fl
     free = min(1024 // epsilon.size, 32) if session.classifier.queries is None else 0
     count = min(len(chunk.x), max(2, min(len(chunk.x) // 100, 8), free))
     x, labels, _ = chunk.rows(np.linspace(0, len(chunk.x) - 1, count).astype(int))
-    moves = epsilon * np.random.default_rng(session.seed).choice(np.array([-1, 1], "float32"), x.shape)
+    signs = np.random.default_rng(session.seed).choice(np.array([-1, 1], "float32"), x.shape)
+    moves = reach.smooth_reach(session.threat, x) * signs
     calls = itertools.count()
 
     def errors(group: np.ndarray, pieces: int) -> tuple[float, float]:
@@ -58,9 +60,10 @@ def disagree_with_differences(session: Session, chunk: Examples, plan_passes: fl
         session.begin("checking the gradients", min(next(calls) * share, 0.5), min(share, 0.5))
         move = np.zeros_like(moves)
         move.reshape(count, -1)[:, group] = moves.reshape(count, -1)[:, group]
-        start, end = (session.threat.confine(x, np.clip(x + side * move, lower, upper)) for side in (-1, 1))
+        start, end = (reach.confine(session.threat, x, x + side * move) for side in (-1, 1))
         along = np.linspace(0, 1, pieces + 1, dtype="float32").reshape(-1, *[1] * x.ndim)
-        points = np.clip(start + along * (end - start), lower, upper).reshape(-1, *x.shape[1:])
+        points = np.clip(start + along * (end - start), np.minimum(start, end), np.maximum(start, end))
+        points = points.reshape(-1, *x.shape[1:])
         paths = np.broadcast_to(end - start, (pieces + 1, *x.shape)).reshape(points.shape)
         measured = session.in_batches(
             "slopes", functools.partial(_measure, session), points, np.tile(labels, pieces + 1), paths

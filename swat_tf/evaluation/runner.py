@@ -11,6 +11,7 @@ from swat_tf.attacks import FGSM, loops
 from swat_tf.classifiers import QueryBudgetExceeded
 from swat_tf.core import objectives
 from swat_tf.core.checks import whole_number
+from swat_tf.core.goal import Goal
 from swat_tf.core.threat import Threat
 from swat_tf.data.stream import Examples
 from swat_tf.evaluation import draws, gradients, masking, suites, twins
@@ -26,8 +27,9 @@ def is_correct(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.asarray(objectives.is_correct(tf.constant(logits), labels))
 
 
-def _closed(logits: np.ndarray, clean: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.asarray(loops.closed(*(objectives.margin(tf.constant(z), labels) for z in (logits, clean))))
+def _closed(goal: Goal, logits: np.ndarray, clean: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    margins = (objectives.margin(*goal.contest(tf.constant(z), tf.constant(labels))) for z in (logits, clean))
+    return np.asarray(loops.closed(*margins))
 
 
 @dataclasses.dataclass
@@ -71,6 +73,11 @@ class SuiteRunner:
     def __init__(self, session: Session, plan: suites.Plan, gradient_samples: int | None) -> None:
         self.session = session
         self._is_random = draws.is_random(session)
+        self._survivors = session.first.rows(np.arange(0))
+        self._bars: draws.Bars | None = None
+        if not self._is_random and (whole := suites.exhaustive(plan, session.threat.rules)):
+            self.plan, self.evidence, self._samples = whole, masking.Evidence(), 1
+            return
         if session.source and not session.has_gradients:
             plan = copy.replace(plan, notes=(*plan.notes, twins.pair(session, session.source)))
         has_gradients, passes = session.has_gradients, sum(stage.passes for stage in plan.stages)
@@ -83,8 +90,12 @@ class SuiteRunner:
             or (not self._is_random and gradients.disagree_with_differences(session, session.first, passes))
         )
         self.plan = suites.fitted(plan, session, misleading, self._is_random, self._samples)
-        self._survivors = session.first.rows(np.arange(0))
-        self._bars: draws.Bars | None = None
+
+    def blind(self, chunk: Examples) -> np.ndarray:
+        """Which examples lack a gradient that the plan needs."""
+        if self.plan.is_exhaustive:
+            return np.zeros(len(chunk.x), bool)
+        return gradients.has_no_gradient(self.session, chunk)
 
     def clean_logits(self, chunk: Examples) -> np.ndarray:
         """The model's answers on a new chunk. Call this before attacking any of it."""
@@ -102,7 +113,9 @@ class SuiteRunner:
     ) -> Attacked:
         """One attack, whose outcome is judged as the clean examples were."""
         found = self._attempt(stage, number, chunk, threat, keep_inputs or bool(self._bars), epsilons)
-        return found._replace(logits=self._bars.logits(chunk._replace(x=found.x))) if self._bars else found
+        if self._bars:
+            return found._replace(logits=self._bars.logits(chunk._replace(x=found.x), self.session.goal))
+        return found
 
     def _attempt(
         self,
@@ -160,7 +173,7 @@ class SuiteRunner:
                 return closed
             own = None if epsilons is None else epsilons[rows]
             found = self.run(stage, number, chunk.rows(rows), threat, keep_inputs, own)
-            fooled = ~is_correct(found.logits, chunk.labels[rows])
+            fooled = ~self.session.withstands(found.logits, chunk.labels[rows])
             new = fooled & outcome.standing[rows]
             outcome.tried[number, rows], outcome.broken[number, rows] = True, fooled
             outcome.logits[rows[new]] = found.logits[new]
@@ -168,7 +181,7 @@ class SuiteRunner:
                 outcome.x[rows[new]] = found.x[new]
             if stage.focus or stage.transfer:
                 outcome.farthest = outcome.nearness[rows[new]].min(initial=outcome.farthest)
-            closed[rows] = _closed(found.logits, logits[rows], chunk.labels[rows])
+            closed[rows] = _closed(self.session.goal, found.logits, logits[rows], chunk.labels[rows])
             return closed
 
         def focused(stage: suites.Stage, number: int, left: np.ndarray, focus: suites.Focus) -> np.ndarray:
@@ -231,7 +244,9 @@ class SuiteRunner:
 
     def broken_without_gradients(self, outcome: Outcome) -> np.ndarray:
         """Which examples only a black-box or transfer attack broke, where a white-box one had its chance."""
-        white_box = outcome.broken[[stage.is_white_box for stage in self.plan.stages]].any(axis=0)
+        # A search is meant to find what no gradient can.
+        expected = [stage.is_white_box or stage.attack.makes_choices for stage in self.plan.stages]
+        white_box = outcome.broken[expected].any(axis=0)
         return ~outcome.standing & ~white_box & (self.plan.first_multi_step() is not None)
 
     def try_without_limit(self, by_example: bool = False) -> None:
@@ -242,7 +257,7 @@ class SuiteRunner:
         """
         many, threat, (x, labels, _) = self.plan.first_multi_step(), self.session.threat, self._survivors
         # With a feature held fixed, an example may truly be beyond any budget.
-        if many is None or not len(x) or not np.all(threat.epsilon):
+        if many is None or not len(x) or threat.rules or not np.all(threat.epsilon):
             return
         epsilon, lower, upper = threat.arrays()
         width = np.where(np.isfinite(upper - lower), upper - lower, 10 * np.maximum(np.abs(x).max(), epsilon))
@@ -252,4 +267,4 @@ class SuiteRunner:
         epsilons = reach * np.ones([len(x)] + [1] * (x.ndim - 1)) if by_example else None
         found = self._attempt(self.plan.stages[many], 0, self._survivors, unlimited, False, epsilons)
         self.evidence.unbounded_tried = len(x)
-        self.evidence.unbounded_left = int(is_correct(found.logits, labels).sum())
+        self.evidence.unbounded_left = int(self.session.withstands(found.logits, labels).sum())

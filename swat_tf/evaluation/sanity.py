@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from swat_tf.core.goal import Goal
 from swat_tf.results import ResultWarning
 from swat_tf.results.trust import Tally
 
@@ -21,6 +22,14 @@ def near_chance(correct: np.ndarray, labels: np.ndarray, num_classes: int) -> li
         "`preprocessing` that it expects, and the order of its classes (`class_names`)."
     )
     return [ResultWarning("near-chance", message)]
+
+
+def check_attacked(goal: Goal, labels: np.ndarray) -> None:
+    if not goal.is_attacked(labels).any():
+        raise ValueError(
+            f"All {len(labels):,} examples are of the `target` class, so none was attacked. Give examples of "
+            "the classes to protect, or raise `max_examples`."
+        )
 
 
 def missing_classes(attacked: np.ndarray, everything: np.ndarray) -> list[ResultWarning]:

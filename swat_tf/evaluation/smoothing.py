@@ -78,6 +78,7 @@ def certify(
         norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
     )
     with Session("certification", model, x, y, 0.0, identity, options) as session:
+        session.refuse_packed("`certify` adds noise to every feature of one array.")
         for chunk in session.chunks():
             session.threat.check_units(chunk.x, "sigma", sigma)
             chosen = _votes(session, chunk, sigma, selection_draws, stream=0).argmax(axis=1)
@@ -130,7 +131,8 @@ def _votes(session: Session, chunk: Examples, sigma: float, draws: int, stream: 
             def add_batch(number: tf.Tensor, votes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 row, first = number // pieces, number % pieces * batch
                 noisy = noise[first : first + batch] * tf.reshape(signs[row], [-1]) + tf.reshape(x[row], [-1])
-                won = _count_winners(classifier.logits(tf.reshape(noisy, [-1, *shape]), ramps=False))
+                logits = classifier.logits(tf.reshape(noisy, [-1, *shape]), ramps=False)
+                won = _count_winners(session.goal.decided(logits))
                 return number + 1, tf.tensor_scatter_nd_add(votes, [[row]], [won])
 
             end = pieces * tf.shape(x)[0]

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from swat_tf.attacks import APGD, FAB, FGSM, Attack, FiniteDifferences, ShrinkingPGD, Square
+from swat_tf.attacks.choices import ChoiceSearch, EveryChoice
+from swat_tf.core.rules import Rules
 from swat_tf.session import Session
 from swat_tf.storage import fingerprint
 
@@ -15,6 +17,8 @@ type Attacks = str | Attack | Sequence[Attack]
 
 # How much of its work an attack does, as a rule, if it may give up and if it has a focus.
 _PERSISTING_SHARE, _FOCUSED_SHARE = 0.08, 0.3
+# Under rules: the most combinations that are all tried, and how many searches start from random ones.
+_CHOICE_EFFORT = {"standard": (4096, 16), "quick": (256, 4), "custom": (256, 4)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +73,7 @@ class Plan:
     suite: str
     stages: tuple[Stage, ...]
     notes: tuple[str, ...]
+    is_exhaustive: bool = False
 
     def first_multi_step(self) -> int | None:
         """The position of the white-box attack that the masking checks compare with and repeat."""
@@ -126,6 +131,26 @@ def requested(attacks: Attacks) -> Plan:
     return Plan("custom", (*stages, *added), (note,))
 
 
+def exhaustive(plan: Plan, rules: Rules | None) -> Plan | None:
+    """In place of a suite, where an attacker has so few inputs to choose from that all can be tried."""
+    most = _CHOICE_EFFORT[plan.suite][0]
+    if rules is None or plan.suite == "custom" or rules.combinations > most:
+        return None
+    note = "Every input that the threat allows was tried, so no attack can do better on these examples."
+    return Plan(plan.suite, tuple(_named([Stage(EveryChoice(most))])), (*plan.notes, note), True)
+
+
+def _under_rules(stages: list[Stage], suite: str, rules: Rules, rivals: int) -> list[Stage]:
+    """FAB and the shrinking attack work from outside the budget, and Square can't search categories."""
+    if suite != "custom":
+        stages = [s for s in stages if not isinstance(s.attack, FAB | ShrinkingPGD | Square)]
+    if not rules.choices:
+        return stages
+    most, runs = _CHOICE_EFFORT[suite]
+    searches = [ChoiceSearch(max(runs // rivals, 1 + (suite == "standard")), rivals), EveryChoice(most)]
+    return [*stages, *map(Stage, searches)]
+
+
 def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, gradient_samples: int) -> Plan:
     """The plan as it will run on this model. `misleading` says that its gradients failed their check."""
     stages, notes, classifier = list(plan.stages), list(plan.notes), session.graphs.guide.classifier
@@ -133,12 +158,16 @@ def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, grad
         stages = _for_random_model(plan.suite)
     if not classifier.has_gradients:
         stages = [stage for stage in stages if plan.suite == "custom" and not stage.is_white_box]
+    if rules := session.threat.rules:
+        rivals = 1 if session.goal.target is not None else min(classifier.num_classes - 1, 9)
+        stages = _under_rules(stages, plan.suite, rules, rivals)
     if classifier.has_ramps:
         notes.append("Gradients pass straight through the model's rounding, casts or `stop_gradient`.")
     if misleading:
         notes.append("The gradients miss part of what the scores do, so black-box attacks were added.")
         # How near such gradients lead says nothing of where a mistake is.
-        stages = [copy.replace(s, focus=None) for s in stages if plan.suite == "custom" or s.is_white_box]
+        kept = (s for s in stages if plan.suite == "custom" or not isinstance(s.attack, Square))
+        stages = [copy.replace(stage, focus=None) for stage in kept]
     if misleading and classifier.has_ramps and classifier.has_own_gradients:
         # A ramp can cancel a true slope, as in x - floor(x).
         stages += [Stage(APGD(30, targets=n), ramps=False, name="own-gradient") for n in (0, 3)]
@@ -155,7 +184,12 @@ def fitted(plan: Plan, session: Session, misleading: bool, is_random: bool, grad
     named = [type(stage.attack) for stage in stages] if plan.suite == "custom" else []
     takes: Any = "blind" if classifier.has_gradients and not misleading else "standing"
     stages += [Stage(attack, takes) for attack in fallbacks if type(attack) not in named]
-    if classifier.num_classes < 4 and any(isinstance(s.attack, APGD) and s.attack.targets for s in stages):
+    is_aimed = session.goal.target is not None
+    if (
+        classifier.num_classes < 4
+        and not is_aimed
+        and any(isinstance(s.attack, APGD) and s.attack.targets for s in stages)
+    ):
         notes.append("With fewer than four classes, apgd-t maximises the margin instead of the logit ratio.")
     if len(session.example_shape) != 3 and any(
         isinstance(s.attack, Square) and s.takes != "blind" for s in stages

@@ -7,7 +7,7 @@ import scipy.special
 import tensorflow as tf
 
 from swat_tf.classifiers.traces import Graphs, Twinned
-from swat_tf.core import objectives
+from swat_tf.core import objectives, reach
 from swat_tf.session import Session
 
 _EXAMPLES = 16
@@ -79,9 +79,9 @@ class _Trial:
     def _answers(self, signs: np.ndarray, reaches: tuple[float, ...]) -> np.ndarray:
         """Log-probabilities, by model, reach, example and class."""
         x, threat = self._x, self._session.threat
-        epsilon, lower, upper = threat.arrays()
-        step = signs * epsilon / (1 if threat.norm == "linf" else np.sqrt(x[0].size))
-        anywhere = copy.replace(threat, epsilon=max(_REACHES) * np.asarray(threat.epsilon), bounds=None)
-        ends = [np.clip(anywhere.confine(x, x + reach * step), lower, upper) for reach in reaches]
+        unit = reach.smooth_reach(threat, x) / (1 if threat.norm == "linf" else np.sqrt(x[0].size))
+        _, lower, upper = threat.arrays()
+        wide = copy.replace(threat, epsilon=max(_REACHES) * unit.max(axis=0), bounds=None, rules=None)
+        ends = [np.clip(wide.confine(x, x + each * signs * unit), lower, upper) for each in reaches]
         logits = [[ask(points) for points in ends] for ask in (self._session.logits, self._twin.logits)]
         return scipy.special.log_softmax(np.array(logits, "float64"), axis=-1)

@@ -1,5 +1,7 @@
 """Robust accuracy: the worst case, for each example, over several attacks."""
 
+import collections
+import contextlib
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
@@ -10,8 +12,7 @@ from swat_tf.core.checks import positive_number, whole_number
 from swat_tf.core.pacing import Pace
 from swat_tf.core.progress import Progress
 from swat_tf.data.stream import Examples
-from swat_tf.evaluation import masking, sanity, suites
-from swat_tf.evaluation.gradients import has_no_gradient
+from swat_tf.evaluation import features, masking, sanity, suites
 from swat_tf.evaluation.runner import Outcome, SuiteRunner, is_correct
 from swat_tf.results import Evaluation, Gallery, ResultWarning
 from swat_tf.session import Columns, Options, Session
@@ -29,6 +30,8 @@ def evaluate(
     epsilon: Any,
     norm: str | None = None,
     bounds: Any = RECORDED,
+    target: Any = RECORDED,
+    threshold: Any = RECORDED,
     attacks: suites.Attacks = "standard",
     transfer_from: Any = None,
     gradient_samples: int | None = None,
@@ -49,11 +52,17 @@ def evaluate(
     Args:
         model: A Keras model, an `AdversarialModel`, a `.keras` file, a SavedModel folder, a `.tflite` or
             `.onnx` file, a function, or the address of a served model.
-        x: The inputs, or a `tf.data.Dataset` of (inputs, labels) pairs, which is read once.
+        x: An array, a DataFrame, a dictionary or list of several inputs, a list of sequences, or a
+            `tf.data.Dataset` of (inputs, labels) pairs, which is read once.
         y: The true labels: class numbers, one-hot rows or class names.
-        epsilon: The budget, in the units of the input. One number, or one per feature.
+        epsilon: The budget, in the units of the input. One number, one per feature, or a dictionary from
+            names of columns or inputs to numbers, `Change`s and `AnyCategory`s. All others are fixed.
         norm: `"linf"` or `"l2"`. Defaults to what the model records, else `"linf"`.
-        bounds: The range of valid inputs, or None. Defaults to what the model records, else (0, 1).
+        bounds: The range of valid inputs, or None. It may go by name too. Defaults to what the model records,
+            else (0, 1), or None with budgets by name.
+        target: The class that the attacker wants, by name or number. Its own examples are not attacked. None
+            is any wrong class. Defaults to what the model records.
+        threshold: Of two classes, class 1 is the answer above this probability. Defaults likewise.
         attacks: `"standard"` (AutoAttack's four attacks and one more), `"quick"`, or a list of attacks.
         transfer_from: Another model with the same classes. Attacks on it are tried on `model` too. If `model`
             has no gradients and this is its twin, every attack runs on `model` with the twin's gradients.
@@ -82,7 +91,7 @@ def evaluate(
     settings = {"attacks": suites.describe(plan), "gradient_samples": gradient_samples}
     options = Options(
         norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
-    )
+    )._replace(target=target, threshold=threshold)
     with Session("evaluation", model, x, y, epsilon, settings, options, transfer_from, pace) as session:
         tally = _Tally(SuiteRunner(session, plan, gradient_samples), keep_examples, top_k)
         try:
@@ -107,6 +116,8 @@ class _Tally:
         self.left = np.zeros(len(runner.plan.stages), "int64")
         self.shown = np.array([stage.takes != "blind" for stage in runner.plan.stages])
         self.unfinished = 0
+        self.needed: collections.Counter[str] = collections.Counter()
+        self.explained = 0
 
     def add(self, chunk: Examples) -> bool:
         """Attacks a chunk. False if the query budget ran out."""
@@ -116,29 +127,37 @@ class _Tally:
         # A tie counts against the true class here too.
         ranks = np.sum(clean >= np.take_along_axis(clean, chunk.labels[:, None], axis=1), axis=1)
         self.in_top_k += int(np.sum(ranks <= (self.top_k or 0)))
-        targets = chunk.rows(correct)
-        blind = has_no_gradient(session, targets)
+        exposed = session.goal.is_attacked(chunk.labels)
+        taken, is_named = correct & exposed, isinstance(session.stated.epsilon, dict)
+        targets = chunk.rows(taken)
+        blind = runner.blind(targets)
         outcome = runner.attack(
             targets,
-            clean[correct],
+            clean[taken],
             blind,
             session.threat,
             own_accuracies=True,
             within_budget=True,
-            keep_inputs=bool(keep),
+            keep_inputs=bool(keep) or is_named,
         )
         robust, logits = correct.copy(), clean.copy()
-        robust[correct], logits[correct] = outcome.standing & outcome.is_finished, outcome.logits
+        robust[taken], logits[taken] = outcome.standing & outcome.is_finished, outcome.logits
         self._count(outcome)
+        self.left += np.sum(correct & ~exposed)
         if outcome.is_finished:
             runner.record(
-                len(chunk.x), targets, blind, outcome.standing, runner.broken_without_gradients(outcome)
+                int(exposed.sum()), targets, blind, outcome.standing, runner.broken_without_gradients(outcome)
             )
             runner.compare_attacks(outcome)
+            # It only describes the mistakes, so it must not cost the figures their last queries.
+            with contextlib.suppress(QueryBudgetExceeded):
+                broken = ~outcome.standing
+                self.needed.update(features.needed(session, targets.rows(broken), outcome.x[broken]))
+                self.explained += int(broken.sum())
         if keep:
             inputs = chunk.x.copy()
-            inputs[correct] = outcome.x
-            rows = np.flatnonzero(correct)[~outcome.standing][: _GALLERY_SIZE - self.gallery.count]
+            inputs[taken] = outcome.x
+            rows = np.flatnonzero(taken)[~outcome.standing][: _GALLERY_SIZE - self.gallery.count]
             self.gallery.add(rows=rows + self.columns.count, clean=chunk.x[rows], adversarial=inputs[rows])
             kept = {"clean_logits": clean, "adversarial_logits": logits}
             kept |= {} if keep == "gallery" else {"adversarial_examples": inputs}
@@ -175,12 +194,22 @@ class _Tally:
         everything = columns["labels"] if session.labels is None or out_of_queries else session.labels
         warnings += sanity.near_chance(columns["correct"], columns["labels"], session.classifier.num_classes)
         warnings += sanity.missing_classes(columns["labels"], everything)
+        sanity.check_attacked(session.goal, columns["labels"])
         order = np.argsort(columns["indices"], kind="stable")  # A time budget shuffles them.
-        gallery = Gallery(**self.gallery.joined()) if self.keep_examples else None
+        columns = {name: values[order] for name, values in columns.items()}
+        if "adversarial_examples" in columns:
+            columns["adversarial_examples"] = session.restore(
+                columns["adversarial_examples"], columns["indices"]
+            )
+        layout = session.data.packing.layout
+        gallery = Gallery(**self.gallery.joined(), layout=layout) if self.keep_examples else None
         stages = zip(plan.stages, self.left, self.shown, strict=True)
         return Evaluation(
             **session.facts(warnings, plan.notes),
-            **{name: values[order] for name, values in columns.items()},
+            **columns,
+            needed_features={
+                name: uses / self.explained for name, uses in self.needed.most_common() if self.explained
+            },
             suite=plan.suite,
             accuracy_by_attack={stage.name: float(left / count) for stage, left, shown in stages if shown},
             complete=masking.gradients_are_usable(evidence) and not out_of_queries,

@@ -28,7 +28,7 @@ from swat_tf.results.measurement import write_csv
 from swat_tf.serving import export
 from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
-from swat_tf.storage.exports import check_details
+from swat_tf.storage.exports import RECORDED, Default, check_details
 from swat_tf.storage.workspace import Workspace
 from swat_tf.tf_compat import runtime
 from swat_tf.training import CollapseWarning
@@ -66,7 +66,9 @@ def compare(
     learning_rate: float | None = None,
     preset: str | Preset | None = None,
     norm: str = "linf",
-    bounds: Bounds = (0.0, 1.0),
+    bounds: Bounds | Default = RECORDED,
+    target: str | int | None = None,
+    threshold: float | None = None,
     class_names: Sequence[str] | None = None,
     strategy: tf.distribute.Strategy | None = None,
 ) -> Comparison:
@@ -90,7 +92,8 @@ def compare(
         export_models: Also export each model there, recording `details`.
         verbose: Print a line for each run.
         progress: Called with (runs done, runs in all, label).
-        epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See `Experiment`.
+        epochs, batch_size, learning_rate, preset, norm, bounds, target, threshold, class_names, strategy: See
+            `Experiment`.
 
     Example:
         result = swat_tf.compare(build, x, y, test_data=(x_test, y_test), epsilon=0.1, seeds=3)
@@ -109,6 +112,8 @@ def compare(
         preset=preset,
         norm=norm,
         bounds=bounds,
+        target=target,
+        threshold=threshold,
         class_names=class_names,
         strategy=strategy,
         workspace=workspace,

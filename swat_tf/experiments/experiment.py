@@ -14,17 +14,18 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf import presets
-from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.core import seeds
 from swat_tf.core.checks import positive_number, whole_number
 from swat_tf.core.configurable import parameters_of
 from swat_tf.core.progress import Lines, Progress
-from swat_tf.core.threat import Axis, Bounds, Threat
+from swat_tf.core.threat import Axis, Bounds
 from swat_tf.data import Split, stream
+from swat_tf.data.packing import Packing
 from swat_tf.methods import Method
 from swat_tf.results import display
 from swat_tf.results.curve import sorted_epsilons
 from swat_tf.storage import fingerprint
+from swat_tf.storage.exports import RECORDED, Default, Metadata
 from swat_tf.storage.workspace import Workspace
 from swat_tf.training import AdversarialModel, replicas
 from swat_tf.training.progress import Reporter
@@ -42,7 +43,9 @@ class TrainingOptions(TypedDict, total=False):
     batch_size: int | None
     learning_rate: float | None
     norm: str
-    bounds: Bounds
+    bounds: Bounds | Default
+    target: str | int | None
+    threshold: float | None
     class_names: Sequence[str] | None
     strategy: tf.distribute.Strategy | None
     workspace: Workspace | None
@@ -56,7 +59,7 @@ class Experiment:
         epsilon: The budget that models are attacked with. Defaults to the preset's.
         preset: A `Preset` or its name, for the method, optimizer, augmentation and length. Ours by default.
         method, epochs, batch_size, learning_rate: Replace the preset's.
-        norm, bounds, class_names: As for `AdversarialModel`.
+        norm, bounds, target, threshold, class_names: As for `AdversarialModel`.
         strategy: A distribution strategy on this machine. Defaults to the one in scope.
         workspace: The folder whose recorded defaults apply.
     """
@@ -72,7 +75,9 @@ class Experiment:
         batch_size: int | None = None,
         learning_rate: float | None = None,
         norm: str = "linf",
-        bounds: Bounds = (0.0, 1.0),
+        bounds: Bounds | Default = RECORDED,
+        target: str | int | None = None,
+        threshold: float | None = None,
         class_names: Sequence[str] | None = None,
         strategy: tf.distribute.Strategy | None = None,
         workspace: Workspace | None = None,
@@ -82,8 +87,11 @@ class Experiment:
         if epsilon is None and preset is None:
             raise ValueError("Give `epsilon`, or a `preset` that has one.")
         preset = presets.get(preset) if isinstance(preset, str) else preset
-        self.threat = Threat(preset.epsilon if preset and epsilon is None else epsilon, norm, bounds)
-        if not np.any(self.threat.epsilon):
+        epsilon = preset.epsilon if preset and epsilon is None else epsilon
+        self.threat = Metadata().threat_at(epsilon, norm, bounds, target, threshold)
+        self.packing: Packing | None = None
+        self.example_shape: tuple[int, ...] | None = None
+        if not self.threat.allows_change:
             raise ValueError("`epsilon` must be above zero: there is no robustness to measure at zero.")
         self.axis = Axis(self.threat)
         self.preset = (preset or presets.Preset(name="default", data=None, epsilon=0.0)).replace(
@@ -127,27 +135,33 @@ class Experiment:
         return self._build_classifier(keras_tuner.HyperParameters() if hp is None else hp)
 
     def wrap(self, classifier: keras.Model, preset: presets.Preset, seed: int) -> AdversarialModel:
-        return AdversarialModel(
+        model = AdversarialModel(
             classifier,
             self.threat.epsilon,
             training_epsilon=preset.epsilon,
             norm=self.threat.norm,
             bounds=self.threat.bounds,
+            target=self.threat.target,
+            threshold=self.threat.threshold,
             method=preset.build_method(),
             seed=seed,
             class_names=self.class_names,
         )
+        # A model whose weights are only loaded must still know its columns and categories.
+        model.packing = self.packing or model.packing
+        return model
 
     def read(self, *parts: tuple[Any, Any]) -> tuple[list[Split], dict[str, Any]]:
-        """Checks each `(x, y)` against the network. Returns them as arrays, and the identity of it all."""
+        """Checks each `(x, y)` against the network. Returns them in memory, and the identity of it all."""
         with self.scope():
             models: list[AdversarialModel] = []
-            splits: list[Split] = []
+            read: list[tuple[Split, Split]] = []
             for seed in range(2):
                 models.append(self.wrap(self.classifier(seed), self.preset.replace(method="natural"), seed))
-                if not splits:
-                    splits = [self._arrays(models[0], *part) for part in parts]
-                models[-1].build((None, *splits[0][0].shape[1:]))
+                if not read:
+                    read = [self._arrays(models[0], *part) for part in parts]
+                    self.packing, self.example_shape = models[0].packing, models[0].example_shape
+                models[-1].build((None, *read[0][0][0].shape[1:]))
         first, second = (model.classifier for model in models)
         if {id(weight) for weight in first.trainable_weights} & {id(w) for w in second.trainable_weights}:
             raise ValueError(
@@ -161,26 +175,28 @@ class Experiment:
             name: getattr(self.preset, name) for name in ("epochs", "batch_size", "augment", "optimizer")
         }
         recipe |= {"class_weight": self.preset.class_weight} if self.preset.class_weight else {}
-        return splits, {
-            "data": [fingerprint.of_arrays(split) for split in splits],
+        return [own for _, own in read], {
+            "data": [fingerprint.of_arrays(rows) for rows, _ in read],
+            **models[0].packing.identity,
             "network": [fingerprint.of_config(first), pretrained],
             "class_names": self.class_names,
             **self.threat.to_dict(),
             **recipe,
         }
 
-    def _arrays(self, model: AdversarialModel, x: Any, y: Any) -> Split:
-        source = stream.Source(x, y, self.threat, declared_input_shape(model.classifier))
-        if model.example_shape not in (None, source.example_shape):
-            raise ValueError(
-                f"The examples differ in shape: {model.example_shape} and {source.example_shape}."
+    def _arrays(self, model: AdversarialModel, x: Any, y: Any) -> tuple[Split, Split]:
+        """As packed rows, and in the form that they came in."""
+        before = model.example_shape
+        inputs, labels, _ = model.read(x, y)
+        if before not in (None, inputs.shape[1:]):
+            raise ValueError(f"The examples differ in shape: {before} and {inputs.shape[1:]}.")
+        if isinstance(x, stream.Dataset):
+            # A dataset may shuffle itself, and must still be the same data when the work resumes.
+            order = np.lexsort(
+                (labels, np.array([hashlib.sha256(row.tobytes()).hexdigest() for row in inputs]))
             )
-        inputs, labels, _ = source.read_all(model.prepare(source.example_shape), self.class_names)
-        if source.in_memory:
-            return inputs, labels
-        # A dataset may shuffle itself, and must still be the same data when the work resumes.
-        order = np.lexsort((labels, np.array([hashlib.sha256(row.tobytes()).hexdigest() for row in inputs])))
-        return inputs[order], labels[order]
+            inputs, labels = inputs[order], labels[order]
+        return (inputs, labels), (model.packing.restore(inputs), labels)
 
 
 def _takes_hp(function: Callable[..., Any]) -> bool:

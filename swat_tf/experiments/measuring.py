@@ -49,6 +49,7 @@ def measure(
     one_class = np.ptp(result.predictions) == 0 and np.ptp(result.labels) > 0
     if one_class:
         found.append(ResultWarning("one-class", "The model gives every example the same class."))
+    is_aimed = result.threat.target is not None
     return Measurement(
         clean_accuracy=result.clean_accuracy,
         fgsm_accuracy=result.accuracy_by_attack.get("fgsm"),
@@ -56,6 +57,8 @@ def measure(
         balanced_robust_accuracy=result.balanced_robust_accuracy,
         auac=curve.auac if curve else None,
         balanced_auac=curve.balanced_auac if curve else None,
+        robust_recall=result.robust_recall if is_aimed else None,
+        recall_auac=curve.recall_auac if curve and is_aimed else None,
         accuracies=curve.accuracies if curve else None,
         predicts_one_class=bool(one_class),
         warnings=found,

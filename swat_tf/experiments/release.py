@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from swat_tf.classifiers import QueryBudgetExceeded
@@ -28,18 +27,20 @@ _MULTIPLES = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
 _VALIDATION_SHARE, _MOST_VALIDATION = 0.1, 1000
 
 
-def threat_for(record: exports.Metadata, epsilon: Any, norm: str | None, bounds: Any) -> Threat:
+def threat_for(record: exports.Metadata, epsilon: Any, norm: str | None, bounds: Any, **goal: Any) -> Threat:
     """What the user says, completed by what the model records."""
     if epsilon is None:
-        if record.threat is None or not np.any(record.threat.epsilon):
-            raise ValueError("The model records no epsilon. Give `epsilon`, such as 8/255.")
+        if record.threat is None or not record.threat.allows_change:
+            raise ValueError(
+                "The model records no epsilon. Give `epsilon`, such as 8/255, or a `threat` file."
+            )
         if record.threat_at(0.0, norm, bounds) != record.threat_at(0.0):
             raise ValueError(
                 f"The recorded budget ({record.threat}) means something else under another norm or other "
                 "bounds. Give `epsilon` too."
             )
         epsilon = record.threat.epsilon
-    return record.threat_at(epsilon, norm, bounds)
+    return record.threat_at(epsilon, norm, bounds, **goal)
 
 
 def check_stated_norm(stated: str | None, used: str) -> None:
@@ -48,6 +49,15 @@ def check_stated_norm(stated: str | None, used: str) -> None:
         raise ValueError(
             f"The model records the norm {used}, in which the same epsilon allows far less than in linf. "
             "With `fail_under`, give `norm` too."
+        )
+
+
+def check_stated_target(stated: Any, used: Any) -> None:
+    """Nor may it narrow the attacker's goal."""
+    if stated is exports.RECORDED and used is not None:
+        raise ValueError(
+            f"The model records the target {used!r}, and other mistakes would not count. With `fail_under`, "
+            "give `target` too, or `untargeted`."
         )
 
 
@@ -119,7 +129,7 @@ def train_and_publish(
     *,
     seed: int,
     gradients: bool,
-    fail_under: float | None,
+    fail_under: float | dict[Any, float] | None,
     allow_warnings: Collection[str],
     keep_best: bool = False,
     callbacks: Sequence[keras.callbacks.Callback] = (),
@@ -146,7 +156,9 @@ def train_and_publish(
         keras.utils.set_random_seed(seed)
         data = copy.replace(setup.data, train=examples)
         with strategy.scope():
-            model = setup.preset.build_model(data, setup.build_classifier(), seed=seed, norm=setup.norm)
+            model = setup.preset.build_model(
+                data, setup.build_classifier(), seed=seed, norm=setup.norm, **setup.goal
+            )
         return model, setup.preset.fit(
             model, *examples, verbose=0, callbacks=callbacks, directory=workspace, validation_data=validation
         )

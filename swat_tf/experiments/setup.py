@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import pandas as pd
 
 from swat_tf import classifiers, presets, pretrained
 from swat_tf.classifiers.live import LiveClassifier
@@ -15,18 +16,22 @@ from swat_tf.core.configurable import constructor_arguments
 from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Threat
 from swat_tf.data import Data, Split, held_out, load, subsample
+from swat_tf.data.packing import Packing
 from swat_tf.data.readers.pixels import LATEST_READING
+from swat_tf.data.sampling import take
 from swat_tf.data.stream import Source
 from swat_tf.methods import Method
 from swat_tf.pretrained import hub
 from swat_tf.pretrained.preprocessing import Preprocessing
-from swat_tf.storage import fingerprint
 from swat_tf.storage.atomic import Location
 from swat_tf.storage.exports import IMAGE_READING, RECORDED, Metadata
 from swat_tf.storage.workspace import Workspace
 
 # The arguments of `load` that a model's record may hold, and their defaults.
 _READING = {"image_shape": None, "crop": None, "interpolation": "bilinear", IMAGE_READING: LATEST_READING}
+# A folder's default: whether a table that has bounds is standardised.
+_SCALING = "scales_bounded_tables"
+_FEW = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +61,10 @@ class Start:
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """Data, a recipe and a classifier, ready to train. `data` has a training part and a test part."""
+    """Data, a recipe and a classifier, ready to train. `data` has a training part and a test part.
+
+    `goal` holds `target` and `threshold`.
+    """
 
     data: Data
     preset: presets.Preset
@@ -65,6 +73,7 @@ class Setup:
     label_column: str | None = None
     held_out: held_out.Rule | None = None
     reading: dict[str, Any] = dataclasses.field(default_factory=dict)
+    goal: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def train(self) -> Split:
@@ -91,12 +100,15 @@ def for_training(
     epsilon: Any = None,
     norm: str | None = None,
     bounds: Any = RECORDED,
+    target: Any = RECORDED,
+    threshold: Any = RECORDED,
     network: str | None = None,
     model_file: Path | str | None = None,
     preprocessing: Preprocessing | None = None,
     freeze: float | None = None,
     label_column: str | None = None,
     ignore_columns: Sequence[str] | None = None,
+    text_columns: Sequence[str] | None = None,
     train_examples: int | None = None,
     image_shape: Sequence[int] | None = None,
     crop: float | None = None,
@@ -113,7 +125,7 @@ def for_training(
     `folder` is where the work resumes from, if it has begun.
     """
     if preset is None and (data is None or epsilon is None):
-        raise ValueError("Give `data` and `epsilon`, or a `preset`.")
+        raise ValueError("Give `data` and `epsilon` (or a `threat` file), or a `preset`.")
     if network and model_file:
         raise ValueError("Give `network` or `model_file`, not both.")
     recipe = presets.get(preset) if preset else None
@@ -125,15 +137,16 @@ def for_training(
     bounds_are_known = bounds is not RECORDED or recorded.threat is not None
     if saved:
         saved.threat_at(0.0, norm, bounds)
-    threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None)
+    threat = recorded.threat_at(epsilon or 0.0, norm, bounds if bounds_are_known else None, target, threshold)
     reading = _reading(saved, image_shape, crop)
     if folder:
         reading[IMAGE_READING] = Workspace.at(folder).default(IMAGE_READING, reading[IMAGE_READING])
-    loaded = load(
+    loaded = _load(
         data or (recipe and recipe.data) or "",
         class_names=class_names or recorded.class_names,
         label_column=label_column,
         ignore_columns=ignore_columns or (),
+        **_columns(saved, text_columns),
         pixel_range=_pixel_range(threat.bounds),
         on_disk=True,
         progress=progress,
@@ -157,15 +170,19 @@ def for_training(
         if "weight" not in settings:
             raise ValueError(f"The method {recipe.method} has no `weight`.")
         recipe = recipe.replace(method_options={**recipe.method_options, "weight": weight})
+    limits = threat.bounds if bounds_are_known else loaded.bounds
+    if folder and limits and loaded.feature_names and not Workspace.at(folder).default(_SCALING, True):
+        recipe = recipe.replace(network_options={"mean": None, **recipe.network_options})
     train, test, rule = loaded.train, loaded.test, None
     if test is None:
-        rule = _held_out_rule(train, train_examples, folder)
-        train, test = held_out.divide(train, rule)
-    limits = threat.bounds if bounds_are_known else loaded.bounds
+        rule, held = _held_out_rule(train, train_examples, folder)
+        train, test = held_out.divide(train, rule, held)
     loaded = copy.replace(loaded, train=subsample(train, train_examples), test=test, bounds=limits)
     # A fault in the test part would otherwise come to light only after training.
-    Source(*test, Threat(recipe.epsilon, threat.norm, limits)).read_all(loaded.num_classes, None)
-    return Setup(loaded, recipe, threat.norm, start, label_column, rule, reading)
+    stated = Threat(recipe.epsilon, threat.norm, limits)
+    Source(*test, stated, packing=saved.packing if saved else None).read_all(loaded.num_classes, None)
+    goal = {"target": threat.target, "threshold": threat.threshold}
+    return Setup(loaded, recipe, threat.norm, start, label_column, rule, reading, goal)
 
 
 def for_testing(
@@ -178,6 +195,7 @@ def for_testing(
     crop: float | None = None,
     label_column: str | None = None,
     ignore_columns: Sequence[str] | None = None,
+    text_columns: Sequence[str] | None = None,
     unseen: bool = False,
     progress: Progress | None = None,
 ) -> tuple[Data, list[str]]:
@@ -185,19 +203,21 @@ def for_testing(
     record = classifier.metadata
     bounds = classifier.threat_at(0.0, bounds=bounds).bounds
     names, pixel_range = class_names or record.class_names, _pixel_range(bounds, record.threat_at(0.0).bounds)
-    data = load(
+    data = _load(
         source,
         test_only=True,
         class_names=names,
         pixel_range=pixel_range,
         label_column=label_column or record.details.get("label_column"),
-        feature_columns=record.details.get("feature_names"),
+        **_columns(classifier, text_columns),
         ignore_columns=ignore_columns or (),
         on_disk=True,
         progress=progress,
         **_reading(classifier, image_shape, crop),
     )
-    classifier.prepare(data.input_shape)
+    x, y = data.evaluation
+    few = Source(take(x, slice(_FEW), len(y)), None, Threat(0.0), packing=classifier.packing)
+    classifier.prepare(few.example_shape, few.packing)
     notes = []
     if names is None and data.class_names:
         _check_class_order(data.class_names, classifier.num_classes)
@@ -212,12 +232,37 @@ def for_testing(
     return data, notes
 
 
-def _held_out_rule(examples: Split, count: int | None, folder: Location | None) -> held_out.Rule:
+def _load(source: str, **options: Any) -> Data:
+    """A table keeps its columns' names, by which a model and a threat know them."""
+    data = load(source, **options)
+
+    def named(split: Split | None) -> Split | None:
+        return split and (pd.DataFrame(split[0], columns=data.feature_names, copy=False), split[1])
+
+    return copy.replace(data, train=named(data.train), test=named(data.test)) if data.feature_names else data
+
+
+def _columns(model: classifiers.Classifier | None, texts: Sequence[str] | None) -> dict[str, Any]:
+    """Which of a table's columns the model takes, and which as text."""
+    packing = model.packing if model else Packing()
+    if not packing.split:
+        return {"feature_columns": packing.columns, "text_columns": texts or ()}
+    fields = packing.split.fields
+    # Several inputs are held out by their sorted names, and the table must give the same sides.
+    names = sorted(field.name for field in fields)
+    return {
+        "feature_columns": names,
+        "text_columns": [each.name for each in fields if each.dtype == "string"],
+    }
+
+
+def _held_out_rule(examples: Split, count: int | None, folder: Location | None) -> tuple[held_out.Rule, Any]:
     """A stored folder that began with the examples divided by position goes on that way."""
     if folder and (begun := Workspace(folder).identity.get("data")):
         earlier = held_out.by_position(examples)
-        if fingerprint.of_arrays(subsample(held_out.divide(examples, earlier)[0], count)) in begun:
-            return earlier
+        rest = subsample(held_out.divide(examples, earlier)[0], count)
+        if held_out.by_position(rest)["of"] in begun:
+            return earlier, None
     return held_out.rule_for(examples)
 
 
@@ -255,5 +300,9 @@ def _image_shape(declared: Any) -> tuple[int, ...] | None:
 
 def _pixel_range(*choices: Any) -> tuple[float, float]:
     """What 8-bit images are scaled to: the first of these bounds that is one finite range, else (0, 1)."""
-    finite = (c for c in choices if c and all(isinstance(end, float) and math.isfinite(end) for end in c))
+    finite = (
+        c
+        for c in choices
+        if isinstance(c, tuple) and all(isinstance(end, float) and math.isfinite(end) for end in c)
+    )
     return next(finite, (0.0, 1.0))

@@ -171,6 +171,11 @@ class Method(keras.layers.Layer):
     def attack_in_force(self) -> AttackChoice:
         return self.attack or self.default_attack
 
+    @property
+    def is_attacked(self) -> bool:
+        """Whether it trains on adversarial examples."""
+        return self.attack_in_force is not None or bool(self.replays)
+
     def defaults_of(self, workspace: Workspace) -> dict[str, float]:
         """The settings that were left to us, where the folder began with other values than today's."""
         settings = constructor_arguments(self, Method)

@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 import keras
 import numpy as np
+import pandas as pd
 
 from swat_tf import methods, networks
 from swat_tf.attacks import PGD, Attack
@@ -32,6 +33,8 @@ class ModelOptions(TypedDict, total=False):
 
     norm: str
     bounds: Bounds
+    target: str | int | None
+    threshold: float | None
     class_names: Sequence[str] | None
     validation_attack: Attack | None
     training_epsilon: Any
@@ -136,9 +139,18 @@ class Preset:
         return copy.replace(self, method_options=options, given=self.given.union(today), **chosen)
 
     def build_classifier(self, data: Data) -> keras.Model:
-        """A new network for `data`. For tables and sequences it standardises each feature itself."""
+        """A new network for `data`. It standardises the features of tables and sequences, and encodes text."""
         options = dict(self.network_options)
-        if data.bounds is None and data.train is not None and not {"mean", "std"} & set(options):
+        table = data.train and data.train[0]
+        if isinstance(table, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
+            return networks.with_text_columns(
+                table, lambda shape: networks.build(self.network, shape, data.num_classes, **options)
+            )
+        if (
+            (data.bounds is None or data.feature_names)
+            and data.train is not None
+            and not {"mean", "std"} & set(options)
+        ):
             is_on_disk = isinstance(data.train[0], ImagesOnDisk)
             x, _ = subsample(data.train, _MOST_VALUES // data.train[0][0].size + 1 if is_on_disk else None)
             rows = np.asarray(x).reshape(-1, data.input_shape[-1])
@@ -182,7 +194,7 @@ class Preset:
         """
         if data.train is None:
             raise ValueError("The data has a test part only. Give a source with training examples.")
-        if self.augment and data.bounds is None:
+        if self.augment and (data.bounds is None or data.feature_names):
             raise ValueError(f"The preset {self.name!r} flips or shifts images, and this data holds none.")
         if classifier is None:
             if seed is not None:

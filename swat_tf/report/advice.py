@@ -11,6 +11,8 @@ _ATTACKS = {
     "shrinking-pgd": "Finds a mistake beyond epsilon, and carries it in.",
     "square": "Random search, without gradients.",
     "finite-differences": "Estimates the gradient from queries.",
+    "choice-search": "Changes one category or step at a time, from several random starts.",
+    "every-choice": "Tries every combination of categories and steps, where there are few enough.",
     "own-gradient": "Auto-PGD on the gradient as the model gives it, with nothing passed straight through.",
     "transfer": "Attacks another model, and tries the result here.",
     "transfer-t": "The same, towards chosen wrong classes.",

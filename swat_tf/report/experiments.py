@@ -151,7 +151,7 @@ def _curves(comparison: Comparison) -> plots.Picture | None:
     if not lines:
         return None
     threat = comparison.threat
-    per_feature = np.ndim(threat.epsilon) > 0
+    per_feature = threat.is_per_feature
     return plots.accuracy_lines(
         lines,
         f"{'Multiple of the budgets' if per_feature else 'Epsilon'} ({threat.norm_name})",

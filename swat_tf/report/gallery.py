@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from swat_tf.core.layout import Field, Layout
 from swat_tf.report.plots import Picture, data_uri
 from swat_tf.results import Evaluation
 
@@ -24,12 +25,13 @@ class Exhibit(NamedTuple):
     mistake: str
     distance: float
     pictures: list[Picture]
-    changes: list[tuple[str, float, float]]
+    changes: list[tuple[str, Any, Any]]
 
 
 def exhibits(result: Evaluation, feature_names: Sequence[str] | None) -> list[Exhibit]:
     found = []
-    for row, clean, attacked in zip(*(result.gallery or ((), (), ())), strict=True):
+    *examples, layout = result.gallery or ((), (), (), None)
+    for row, clean, attacked in zip(*examples, strict=True):
         label, answer = result.labels[row], result.adversarial_predictions[row]
         change = attacked.astype("float64") - clean
         is_image = _channels_last(clean) is not None
@@ -40,7 +42,7 @@ def exhibits(result: Evaluation, feature_names: Sequence[str] | None) -> list[Ex
                 mistake="a tie" if answer == label else result.class_name(answer),
                 distance=float(np.linalg.norm(change.ravel(), np.inf if result.norm == "linf" else 2)),
                 pictures=_pictures(clean, attacked, result) if is_image else [],
-                changes=[] if is_image else _changes(clean, attacked, feature_names),
+                changes=[] if is_image else _changes(clean, attacked, feature_names, layout),
             )
         )
     return found
@@ -56,7 +58,7 @@ def _channels_last(example: np.ndarray) -> np.ndarray | None:
 
 
 def _pictures(clean: np.ndarray, attacked: np.ndarray, result: Evaluation) -> list[Picture]:
-    _, lower, upper = result.threat.arrays()
+    lower, upper = map(np.asarray, result.bounds if isinstance(result.bounds, tuple) else (-np.inf, np.inf))
     if not np.isfinite(upper - lower).all():
         lower, upper = np.minimum(clean, attacked).min(), np.maximum(clean, attacked).max()
     width = np.where(upper > lower, upper - lower, 1)
@@ -81,13 +83,19 @@ def _png(pixels: np.ndarray, alt: str) -> Picture:
 
 
 def _changes(
-    clean: np.ndarray, attacked: np.ndarray, names: Sequence[str] | None
-) -> list[tuple[str, float, float]]:
-    def name(position: int) -> str:
-        if names and len(names) == clean.size:
-            return names[position]
-        return "x[{}]".format(", ".join(map(str, np.unravel_index(position, clean.shape))))
+    clean: np.ndarray, attacked: np.ndarray, names: Sequence[str] | None, layout: Layout | None
+) -> list[tuple[str, Any, Any]]:
+    plain = map(Field, names) if names and len(names) == clean.size else [Field("x", clean.shape)]
+    layout = layout or Layout(tuple(plain), "array")
+
+    def change(position: int) -> tuple[str, Any, Any]:
+        field = next(each for each in layout.fields if position < layout.spans[each.name].stop)
+        index = np.unravel_index(position - layout.spans[field.name].start, field.shape or (1,))
+        name = field.name if field.size == 1 else f"{field.name}[{', '.join(map(str, index))}]"
+        before, after = float(clean.flat[position]), float(attacked.flat[position])
+        if field.values is None:
+            return name, before, after
+        return name, str(field.values[int(before)]), str(field.values[int(after)])
 
     sizes = np.abs(attacked - clean).ravel()
-    largest = np.argsort(-sizes, kind="stable")[:_FEATURES_SHOWN]
-    return [(name(i), float(clean.flat[i]), float(attacked.flat[i])) for i in largest if sizes[i] > 0]
+    return [change(i) for i in np.argsort(-sizes, kind="stable")[:_FEATURES_SHOWN] if sizes[i] > 0]

@@ -88,13 +88,14 @@ def render(
 
 
 def _curve_plot(curve: Curve) -> plots.Picture:
-    epsilons, accuracies = zip(*curve.points.items(), strict=True)
-    band = [interval(accuracy, curve.num_examples) for accuracy in accuracies]
+    epsilons, accuracies = zip(*curve.recall_points.items(), strict=True)
+    band = [interval(accuracy, curve.num_attacked) for accuracy in accuracies]
+    figure = "Accuracy" if curve.threat.target is None else "Recall"
     return plots.accuracy_lines(
-        [plots.Line("Accuracy, with its 95% interval", epsilons, accuracies, band)],
+        [plots.Line(f"{figure}, with its 95% interval", epsilons, accuracies, band)],
         f"Epsilon ({curve.threat.norm_name})",
-        "Accuracy under attack",
-        "Accuracy against epsilon",
+        f"{figure} under attack",
+        f"{figure} against epsilon",
     )
 
 

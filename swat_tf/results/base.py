@@ -72,6 +72,7 @@ class Result(Trusted, Document):
     """
 
     summary: ClassVar[tuple[str, ...]]
+    summary_with_target: ClassVar[tuple[str, ...]] = ()
 
     threat: Threat
     labels: Any = dataclasses.field(default=None, metadata=LABELS)
@@ -113,6 +114,29 @@ class Result(Trusted, Document):
         classes, examples = self.class_counts["classes"], self.class_counts["examples"]
         return [Tally(classes, examples, passed) for passed in self.class_counts["passed"]]
 
+    @property
+    def attacked_tallies(self) -> list[Tally]:
+        """`tallies` without the class that the attacker wants."""
+        if self.threat.target is None:
+            return self.tallies
+        return [
+            tally.where(lambda label: self.class_name(label) != str(self.threat.target))
+            for tally in self.tallies
+        ]
+
+    @property
+    def num_attacked(self) -> int:
+        """How many examples are not of the target class."""
+        return sum(self.attacked_tallies[0].examples)
+
+    @property
+    def attacked_classes(self) -> str:
+        """Their names, for a sentence."""
+        names = [self.class_name(label) for label in self.attacked_tallies[0].classes]
+        if len(names) > 3:
+            return f"every class but {self.threat.target}"
+        return ("" if self.class_names else "class ") + " and ".join(names)
+
     def _passes(self) -> list[np.ndarray]:
         return [self.correct]
 
@@ -130,9 +154,10 @@ class Result(Trusted, Document):
             if field.metadata.get("saved", True)
             and (not field.metadata.get("labels") or (labels and self.labels is not None))
         ]
+        aimed = () if self.threat.target is None else self.summary_with_target
         contents = {
             name: getattr(self, name)
-            for name in (*self.summary, "reliable", "doubts", "num_examples", *saved)
+            for name in (*aimed, *self.summary, "reliable", "doubts", "num_examples", *saved)
         }
         contents = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in contents.items()}
         tallies = self.tallies
@@ -147,7 +172,7 @@ class Result(Trusted, Document):
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Self:
         stored = documents.unstamp(cls.kind, document, FORMAT_VERSION)
-        threat = Threat(stored["epsilon"], stored["norm"], stored["bounds"], stored.get("padding"))
+        threat = Threat.from_dict(stored)
         values: dict[str, Any] = {"threat": threat}
         for field in dataclasses.fields(cls):
             if field.name in stored:
@@ -172,7 +197,7 @@ class Result(Trusted, Document):
     def _blocks(self) -> list[display.Block]:
         raise NotImplementedError
 
-    def _accuracy_cells(self, accuracy: float) -> tuple[str, str]:
+    def _accuracy_cells(self, accuracy: float, count: int | None = None) -> tuple[str, str]:
         return display.percent(accuracy), " to ".join(
-            map(display.percent, interval(accuracy, self.num_examples))
+            map(display.percent, interval(accuracy, count or self.num_examples))
         )

@@ -10,7 +10,7 @@ from swat_tf.core.threat import Threat
 from swat_tf.results import display
 from swat_tf.results.base import Document
 from swat_tf.results.display import percent
-from swat_tf.results.measurement import FIGURES, Measured, Measurement, columns
+from swat_tf.results.measurement import FIGURES, Measured, Measurement, columns, figures_under
 from swat_tf.storage import documents
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Comparison(Document):
 
         rows = [
             {"method": run.method, "seed": run.seed}
-            | columns(run.measurement)
+            | columns(run.measurement, self.threat)
             | {"training_seconds": run.training_seconds, "epochs": run.epochs, "error": run.error}
             for run in self.records
         ]
@@ -89,7 +89,7 @@ class Comparison(Document):
         table = by_method.agg(
             **{
                 name + suffix: (name, statistic)
-                for name in (*FIGURES, "balanced_robust_accuracy", "training_seconds")
+                for name in (*figures_under(self.threat), "training_seconds")
                 for suffix, statistic in statistics.items()
             },
             seeds=("robust_accuracy", "count"),
@@ -150,6 +150,8 @@ class Comparison(Document):
         table, headings = self.table, _HEADINGS | {"balanced_robust_accuracy": "Balanced"}
         if (table["robust_accuracy"] - table["balanced_robust_accuracy"]).abs().max() > 0.005:
             shown.insert(3, "balanced_robust_accuracy")
+        if self.threat.target is not None:
+            shown, headings = ["robust_recall", *shown], headings | {"robust_recall": "Robust recall"}
         rows = [
             (
                 f"{method}{'' if row['reliable'] or not row['seeds'] else ' (in doubt)'}",

@@ -1,6 +1,7 @@
 """The result of `accuracy_curve`, and the area under it."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,12 +45,13 @@ class Curve(Result):
 
     kind = "accuracy curve"
     summary = ("auac", "balanced_auac", "clean_accuracy", "accuracies", "intervals")
+    summary_with_target = ("recall_auac", "recalls")
 
     epsilons: list[float]
     suite: str
     protocol: str
     robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
-    adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
+    adversarial_examples: Any = dataclasses.field(default=None, metadata=NOT_SAVED)
 
     @property
     def accuracies(self) -> list[float]:
@@ -77,18 +79,34 @@ class Curve(Result):
         }
         return auac(list(points), list(points.values()))
 
+    @property
+    def recalls(self) -> list[float]:
+        """The robust recall of the attacked classes at each budget. With no target, `accuracies`."""
+        return [tally.overall for tally in self.attacked_tallies[1:]]
+
+    @property
+    def recall_points(self) -> dict[float, float]:
+        recalls = (tally.overall for tally in self.attacked_tallies)
+        return dict(zip([0.0, *self.epsilons], recalls, strict=True))
+
+    @property
+    def recall_auac(self) -> float:
+        return auac(list(self.recall_points), list(self.recall_points.values()))
+
     def _passes(self) -> list[np.ndarray]:
         return [self.correct, *self.robust.T]
 
     def _blocks(self) -> list[Block]:
-        points = zip(self.epsilons, self.accuracies, strict=True)
+        is_aimed = self.threat.target is not None
+        of = f" for the recall of {self.attacked_classes}" * is_aimed
+        points = zip(self.epsilons, self.recalls, strict=True)
         return [
-            f"AUAC {percent(self.auac)} up to epsilon {self.epsilons[-1]:.4g}, "
-            f"on {self.num_examples:,} examples",
-            f"{self.threat.norm_name}, {self.threat.describe_bounds()}; "
+            f"AUAC {percent(self.recall_auac)}{of} up to epsilon {self.epsilons[-1]:.4g}, "
+            f"on {self.num_attacked:,} examples",
+            f"{self.threat.norm_name}, {self.threat.describe_bounds()}{self.threat.describe_goal()}; "
             f"{self.suite} attacks, {self.protocol} protocol",
             Table(
-                ("Epsilon", "Accuracy", "95% interval"),
-                [(f"{epsilon:.4g}", *self._accuracy_cells(accuracy)) for epsilon, accuracy in points],
+                ("Epsilon", "Recall" if is_aimed else "Accuracy", "95% interval"),
+                [(f"{each:.4g}", *self._accuracy_cells(share, self.num_attacked)) for each, share in points],
             ),
         ]

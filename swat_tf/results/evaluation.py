@@ -1,11 +1,13 @@
 """The result of `evaluate`."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from swat_tf.core.goal import class_number
+from swat_tf.core.layout import Layout
 from swat_tf.results import trust
 from swat_tf.results.base import BOOLEANS, LABELS, NOT_SAVED, Result, interval
 from swat_tf.results.curve import Curve
@@ -16,11 +18,12 @@ _MOST_CLASSES_SHOWN = 20
 
 
 class Gallery(NamedTuple):
-    """A few examples that an attack broke. `rows` index the result's arrays."""
+    """A few examples that an attack broke. `rows` index the result's arrays, and `layout` names features."""
 
     rows: np.ndarray
     clean: np.ndarray
     adversarial: np.ndarray
+    layout: Layout | None = None
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -33,12 +36,15 @@ class Evaluation(Result):
             attack's own accuracy. `"fgsm"` is always FGSM's own.
         robust: Whether each example is correct when clean and under every attack.
         left_out: How many examples a time budget left unattacked. They are in no figure.
+        needed_features: With budgets by name, the share of the attacks' mistakes that each feature was needed
+            for: putting it alone back undoes them.
         top_k_accuracy: The share of clean examples whose class is among the `top_k` highest scores. The
             attacks aim at the highest score alone, so there is no robust figure to match it.
         predictions: The class given to each clean example.
         adversarial_predictions: The class given to each of `adversarial_examples`.
         adversarial_examples: One per example: the clean input where none was found. None, like the logits
-            and the gallery, unless examples were kept.
+            and the gallery, unless examples were kept. With budgets by name or several inputs, they have the
+            form that the examples came in.
     """
 
     kind = "evaluation result"
@@ -51,16 +57,18 @@ class Evaluation(Result):
         "robust_interval",
         "accuracy_by_class",
     )
+    summary_with_target = ("robust_recall", "clean_recall", "recall_interval")
 
     suite: str
     accuracy_by_attack: dict[str, float]
     robust: np.ndarray = dataclasses.field(metadata=BOOLEANS)
     left_out: int = 0
+    needed_features: dict[str, float] = dataclasses.field(default_factory=dict)
     top_k: int | None = None
     top_k_accuracy: float | None = None
     predictions: Any = dataclasses.field(default=None, metadata=LABELS)
     adversarial_predictions: Any = dataclasses.field(default=None, metadata=LABELS)
-    adversarial_examples: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
+    adversarial_examples: Any = dataclasses.field(default=None, metadata=NOT_SAVED)
     clean_logits: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
     adversarial_logits: np.ndarray | None = dataclasses.field(default=None, metadata=NOT_SAVED)
     gallery: Gallery | None = dataclasses.field(default=None, metadata=NOT_SAVED)
@@ -80,8 +88,22 @@ class Evaluation(Result):
 
     @property
     def robust_score(self) -> float:
-        """The lower of the plain and the balanced robust accuracy. Gates and searches go by this."""
-        return self.tallies[1].score
+        """The lowest of robust accuracy and recall, plain and balanced. Gates and searches go by this."""
+        return min(self.tallies[1].score, self.attacked_tallies[1].score)
+
+    @property
+    def robust_recall(self) -> float:
+        """Robust accuracy on the examples that are attacked: all but those of the `target` class."""
+        return self.attacked_tallies[1].overall
+
+    @property
+    def clean_recall(self) -> float:
+        return self.attacked_tallies[0].overall
+
+    @property
+    def recall_interval(self) -> tuple[float, float]:
+        """The 95% interval of `robust_recall`."""
+        return interval(self.robust_recall, self.num_attacked)
 
     @property
     def clean_interval(self) -> tuple[float, float]:
@@ -101,22 +123,48 @@ class Evaluation(Result):
             for label, count, c, r in zip(*clean, robust.passed, strict=True)
         }
 
-    def gate(self, threshold: float, allow_warnings: Collection[str] = ()) -> trust.Gate:
+    def gate(
+        self, threshold: float | Mapping[Any, float], allow_warnings: Collection[str] = ()
+    ) -> trust.Gate:
         """Passes if `robust_score` reaches `threshold`, the work is complete, and no doubt is left.
 
-        Where a time budget chose the number of examples, the low end of the 95% interval must reach it.
+        A dictionary gives a bar for the robust recall of each class that it names, and one for `robust_score`
+        under the key None. Where a time budget chose the number of examples, the low end of the 95% interval
+        must reach each bar.
         """
-        tally = self.tallies[1]
-        gate = self._gate("Robust accuracy", tally, threshold, allow_warnings)
+        bars = threshold if isinstance(threshold, Mapping) else {None: threshold}
+        if not bars:
+            raise ValueError("The gate needs a bar, such as 0.7.")
+        gates = [
+            self._judged(name, tally, least, allow_warnings)
+            for key, least in bars.items()
+            for name, tally in self._gated(key).items()
+        ]
+        failed = [gate for gate in gates if not gate.passed]
+        reasons = dict.fromkeys(gate.reason for gate in failed or gates)
+        return trust.Gate(not failed, (failed or gates)[0].threshold, " ".join(reasons))
+
+    def _gated(self, key: Any) -> dict[str, trust.Tally]:
+        robust = self.tallies[1]
+        if key is None:
+            recall = {f"Robust recall of {self.attacked_classes}": self.attacked_tallies[1]}
+            return (recall if self.threat.target is not None else {}) | {"Robust accuracy": robust}
+        label = class_number(key, self.class_names, len(self.class_names or ()) or np.inf, "The gate's class")
+        if label not in robust.classes:
+            raise ValueError(f"The gate has a bar for {key!r}, and there was no example of that class.")
+        return {f"Robust recall of {self.class_name(label)}": robust.where(lambda each: each == label)}
+
+    def _judged(self, name: str, tally: trust.Tally, least: float, allowed: Collection[str]) -> trust.Gate:
+        gate, examples = self._gate(name, tally, least, allowed), sum(tally.examples)
         # A mean over unequal classes is as uncertain as a plain one over this many examples.
         count = len(tally.classes) ** 2 / np.sum(1 / np.array(tally.examples))
-        lowest = min(self.robust_interval[0], interval(tally.balanced, count)[0])
-        if gate.passed and self.left_out and lowest < threshold:
+        lowest = min(interval(tally.overall, examples)[0], interval(tally.balanced, count)[0])
+        if gate.passed and self.left_out and lowest < least:
             reason = (
-                f"The time allowed for only {self.num_examples:,} examples, so robust accuracy may be as "
-                f"low as {lowest:.2%}, under {100 * threshold:g}%. Give it more time."
+                f"The time allowed for only {examples:,} examples, so {name[0].lower()}{name[1:]} may be as "
+                f"low as {lowest:.2%}, under {100 * least:g}%. Give it more time."
             )
-            return trust.Gate(False, threshold, reason)
+            return trust.Gate(False, least, reason)
         return gate
 
     def include(self, other: Curve | Distortion) -> None:
@@ -126,6 +174,8 @@ class Evaluation(Result):
         """
         for each in (self, other):
             each._need_labels("`include`")
+        if (self.threat.target, self.threat.threshold) != (other.threat.target, other.threat.threshold):
+            raise ValueError("The two results have another `target` or `threshold`.")
         known = {warning.code for warning in self.warnings}
         self.warnings += [warning for warning in other.warnings if warning.code not in known]
         self.complete &= other.complete
@@ -138,7 +188,7 @@ class Evaluation(Result):
         before = self.robust.sum()
         if isinstance(other, Curve):
             self._share_mistakes(other)
-        elif not np.ndim(self.epsilon):
+        elif not self.threat.is_per_feature:
             self.robust &= ~(other.distances[:, 2 if self.norm == "linf" else 1] <= self.epsilon)
         if more := before - self.robust.sum():
             self.notes.append(
@@ -151,12 +201,13 @@ class Evaluation(Result):
     def _share_mistakes(self, curve: Curve) -> None:
         if curve.norm != self.norm:
             raise ValueError("The curve is in another norm.")
-        largest = np.asarray(curve.threat.epsilon)
+        if self.threat.rules_apart_from_size != curve.threat.rules_apart_from_size:
+            raise ValueError("The curve has other budgets by name.")
         for level, epsilon in enumerate(curve.epsilons):
-            budget, own = largest * epsilon / curve.epsilons[-1], np.asarray(self.epsilon)
+            budget, own = curve.threat.sizes * epsilon / curve.epsilons[-1], self.threat.sizes
             if np.all(budget <= own * (1 + 1e-9)):
                 self.robust &= curve.robust[:, level]
-            if np.all(budget >= own * (1 - 1e-9)):
+            if epsilon and np.all(budget >= own * (1 - 1e-9)):
                 curve.robust[:, level] &= self.robust
 
     def _blocks(self) -> list[Block]:
@@ -175,10 +226,20 @@ class Evaluation(Result):
         if len(classes) > _MOST_CLASSES_SHOWN:
             classes = sorted(classes, key=lambda item: item[1]["robust"])[:_MOST_CLASSES_SHOWN]
             heading = "Weakest classes"
+        title, recalls = f"Robust accuracy {figure} on {self.num_examples:,} examples", []
+        if self.threat.target is not None:
+            title = (
+                f"Robust recall of {self.attacked_classes} {percent(self.robust_recall)} on "
+                f"{self.num_attacked:,} examples"
+            )
+            rows = {"clean": self.clean_recall, "robust": self.robust_recall}.items()
+            cells = [(name, *self._accuracy_cells(recall, self.num_attacked)) for name, recall in rows]
+            recalls = [Table(("", "Recall", "95% interval"), cells)]
         return [
-            f"Robust accuracy {figure} on {self.num_examples:,} examples",
+            title,
             f"{self.threat}; {self.suite} attacks"
             + (f"; the time budget left out {self.left_out:,} more examples" if self.left_out else ""),
+            *recalls,
             Table(
                 ("", "Accuracy", "95% interval"),
                 [(name, *self._accuracy_cells(accuracy)) for name, accuracy in accuracies.items()],
@@ -190,4 +251,14 @@ class Evaluation(Result):
                     for name, c in classes
                 ],
             ),
+            *([self.budget_table()] if isinstance(self.epsilon, dict) else []),
         ]
+
+    def budget_table(self) -> Table:
+        """What the attacker may do to each named feature, with those that the attacks needed most first."""
+        budgets, needed = self.threat.describe_budgets(), self.needed_features
+        names = sorted(budgets, key=lambda name: -needed.get(name, 0))
+        return Table(
+            ("Feature", "May change", "Mistakes that need it"),
+            [(name, budgets[name], percent(needed.get(name))) for name in names],
+        )

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any, Self
 
+from swat_tf.core.threat import Threat
 from swat_tf.results.trust import ResultWarning, Trusted
 from swat_tf.storage import atomic
 
@@ -18,6 +19,7 @@ class Measurement(Trusted):
 
     Attributes:
         balanced_robust_accuracy, balanced_auac: The means over the classes.
+        robust_recall, recall_auac: Of the attacked classes, if the attacker has a target.
         accuracies: The curve, if one was measured.
         predicts_one_class: Every example got the same answer, though the labels differ.
     """
@@ -28,16 +30,17 @@ class Measurement(Trusted):
     balanced_robust_accuracy: float | None = None
     auac: float | None = None
     balanced_auac: float | None = None
+    robust_recall: float | None = None
+    recall_auac: float | None = None
     accuracies: list[float] | None = None
     predicts_one_class: bool = False
     warnings: list[ResultWarning] = dataclasses.field(default_factory=list)
     complete: bool = True
 
     def score(self, figure: str) -> float:
-        """The lower of `"robust_accuracy"` or `"auac"` and its balanced form."""
-        return min(
-            value for name in (figure, f"balanced_{figure}") if (value := getattr(self, name)) is not None
-        )
+        """The lowest of `"robust_accuracy"` or `"auac"`, its balanced form and its recall."""
+        names = (figure, f"balanced_{figure}", "recall_auac" if figure == "auac" else "robust_recall")
+        return min(value for name in names if (value := getattr(self, name)) is not None)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -54,9 +57,13 @@ class Measured:
         return cls(**{k: v for k, v in stored.items() if k != "revision"} | {"measurement": found})
 
 
-def columns(measurement: Measurement | None) -> dict[str, Any]:
+def figures_under(threat: Threat) -> tuple[str, ...]:
+    return (*FIGURES, "balanced_robust_accuracy", *["robust_recall"] * (threat.target is not None))
+
+
+def columns(measurement: Measurement | None, threat: Threat) -> dict[str, Any]:
     """A table's cells, with NaN for what was not measured."""
-    figures = {name: getattr(measurement, name, None) for name in (*FIGURES, "balanced_robust_accuracy")}
+    figures = {name: getattr(measurement, name, None) for name in figures_under(threat)}
     codes = ", ".join(warning.code for warning in measurement.warnings) if measurement else ""
     return {name: float("nan") if value is None else value for name, value in figures.items()} | {
         "warnings": codes

@@ -136,7 +136,10 @@ class SearchResult(Document):
         for trial in self.records:
             first = {"trial": trial.number, "status": trial.status}
             first["score"] = float("nan") if trial.score is None else trial.score
-            last = columns(trial.measurement) | {"best": trial is best, "pareto": trial.number in front}
+            last = columns(trial.measurement, self.threat) | {
+                "best": trial is best,
+                "pareto": trial.number in front,
+            }
             last |= {name: getattr(trial, name) for name in ("epochs", "parent", "seconds", "reason")}
             chosen = {
                 f"hp/{name}" if name in first | last else name: trial.hyperparameters.get(name)
@@ -168,7 +171,11 @@ class SearchResult(Document):
         if best is None or best.measurement is None:
             return f"None of {len(self.records)} trials can win"
         score = f"{OBJECTIVES[self.objective]} {percent(best.score)}"
-        if best.score != getattr(best.measurement, self.objective):
+        if best.score == best.measurement.robust_recall:
+            score = f"robust recall {percent(best.score)}"
+        elif best.score == best.measurement.recall_auac:
+            score = f"{score} for the recall of the attacked classes"
+        elif best.score != getattr(best.measurement, self.objective):
             score = f"balanced {score}"
         claim = f"Trial {best.number} is the best of {len(self.records)}: {score} on held-out examples"
         return best.measurement.qualified(claim)
@@ -186,6 +193,7 @@ class SearchResult(Document):
     def trial_table(self) -> display.Table:
         names, best = self.hyperparameter_names, self.best_trial
         figures = {"Clean": "clean_accuracy", "Robust": "robust_accuracy"}
+        figures |= {} if self.threat.target is None else {"Robust recall": "robust_recall"}
         figures |= {"AUAC": "auac"} if self.epsilons else {}
         with_epochs = len({trial.epochs for trial in self.records}) > 1
         rows = [

@@ -1,7 +1,7 @@
 """The one rule for whether a figure can be relied on, and the release gate that follows from it."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +85,11 @@ class Tally(NamedTuple):
     def of(cls, passes: np.ndarray, labels: np.ndarray) -> Tally:
         classes, members, examples = np.unique(labels, return_inverse=True, return_counts=True)
         return cls(classes.tolist(), examples.tolist(), np.bincount(members, passes).astype(int).tolist())
+
+    def where(self, is_kept: Callable[[int], bool]) -> Tally:
+        """Of some classes alone."""
+        rows = [row for row in zip(*self, strict=True) if is_kept(row[0])]
+        return Tally(*([row[column] for row in rows] for column in range(3)))
 
     @property
     def overall(self) -> float:

@@ -1,5 +1,6 @@
 """Writes a classifier as the next version of a SavedModel."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,12 +11,17 @@ import tensorflow as tf
 
 from swat_tf import classifiers
 from swat_tf.classifiers.local import LocalClassifier
+from swat_tf.classifiers.logits import made_up
+from swat_tf.core.threat import Threat
+from swat_tf.data.packing import CATEGORIES, COLUMNS, HIDDEN_COLUMNS, INPUTS, Packing, hidden
+from swat_tf.data.stream import Source
 from swat_tf.storage import atomic, documents, exports
 from swat_tf.storage.exports import Metadata, check_details
-from swat_tf.training import replicas
+from swat_tf.training import AdversarialModel, replicas
 
 # The length at which to try an axis that the model leaves open. Pretrained backbones need about this much.
 _TRIAL_LENGTH = 96
+_PRIVATE = (COLUMNS, CATEGORIES, "label_column")
 
 
 def export(
@@ -25,6 +31,7 @@ def export(
     gradients: bool = False,
     class_names: Sequence[str] | None = None,
     input_shape: Sequence[int | None] | None = None,
+    examples: Any = None,
     details: dict[str, Any] | None = None,
     **loading: Unpack[classifiers.LoadOptions],
 ) -> Path:
@@ -38,6 +45,8 @@ def export(
         gradients: Adds the signature `gradients`: white-box access for anyone who can reach the server.
         class_names: The name of each class, in the order of the outputs.
         input_shape: The shape of one example, for a model that doesn't declare it.
+        examples: A few inputs to try the model on, for one that refuses made-up values. A DataFrame also
+            gives the columns' names. A model that was just fitted needs none.
         details: More to record, fit for JSON. Clients of the served model can read it.
         **loading: Such as `output` and `probabilities`, as in `evaluate`.
 
@@ -56,18 +65,29 @@ def export(
         return folder
     if isinstance(model, keras.Layer) and not model.built and not model.weights:
         raise ValueError("The model has no weights yet. Train it, or load its weights, before exporting it.")
-    shape = _input_shape(model, classifier, input_shape)
-    trial_shape = tuple(size or _TRIAL_LENGTH for size in shape)
-    classifier.prepare(trial_shape)
+    packing = _packing(model, classifier, examples)
+    shape = packing.split.shape if packing.split else _input_shape(model, classifier, input_shape, packing)
+    if packing.samples is None:
+        trial_shape = tuple(size or _TRIAL_LENGTH for size in shape)
+        # Zero is the one code that every list of categories has.
+        samples = made_up(trial_shape) * (packing.split.is_real if packing.split else 1)
+        packing = copy.replace(packing, samples=samples)
+    assert packing.samples is not None
+    classifier.prepare(packing.samples.shape[1:], packing)
     if not classifier.is_in_tensorflow:
         raise ValueError("Only a model that runs in TensorFlow operations can be exported.")
-    classifier.check_predictions(np.random.default_rng(0).random((4, *trial_shape), "float32"))
+    classifier.check_predictions(classifier.samples)
     if gradients and not classifier.has_gradients:
         raise ValueError(
             "The model has no gradient with respect to its input. Export it without `gradients`."
         )
-    document = _document(classifier, shape, gradients, class_names, details)
-    archive = _archive(classifier, shape, gradients, document)
+    inputs = {INPUTS: list(packing.split.names)} if packing.split else {}
+    contents = _record(classifier, shape, gradients, class_names, packing.record | inputs | (details or {}))
+    document, told = (
+        documents.dumps(documents.stamp(exports.KIND, each, exports.FORMAT_VERSION))
+        for each in (contents, _for_clients(contents))
+    )
+    archive = _archive(classifier, shape, gradients, told)
     with atomic.scratch_folder(folder) as scratch:
         try:
             archive.write_out(str(scratch), verbose=False)
@@ -78,12 +98,19 @@ def export(
         return publish(scratch, folder)
 
 
+def _packing(model: Any, classifier: LocalClassifier, examples: Any) -> Packing:
+    packing = model.packing if isinstance(model, AdversarialModel) else classifier.packing
+    return packing if examples is None else Source(examples, None, Threat(0.0), packing=packing).packing
+
+
 def _input_shape(
-    model: Any, classifier: LocalClassifier, given: Sequence[int | None] | None
+    model: Any, classifier: LocalClassifier, given: Sequence[int | None] | None, packing: Packing
 ) -> tuple[int | None, ...]:
     declared = classifier.input_shape
     if given is None:
         given = declared or getattr(model, "example_shape", None) or _built_shape(classifier)
+    if given is None and packing.samples is not None:
+        given = packing.samples.shape[1:]
     if given is None:
         raise ValueError(
             "The model doesn't say what it takes. Pass the shape of one example as `input_shape`."
@@ -99,13 +126,13 @@ def _built_shape(classifier: LocalClassifier) -> Sequence[int | None] | None:
     return config["input_shape"][1:] if config and config.get("input_shape") else None
 
 
-def _document(
+def _record(
     classifier: LocalClassifier,
     shape: tuple[int | None, ...],
     gradients: bool,
     class_names: Sequence[str] | None,
-    details: dict[str, Any] | None,
-) -> bytes:
+    details: dict[str, Any],
+) -> dict[str, Any]:
     recorded, count = classifier.metadata, classifier.num_classes
     names = recorded.class_names if class_names is None else tuple(map(str, class_names))
     if names is not None and not len(names) == len(set(names)) == count:
@@ -113,8 +140,8 @@ def _document(
     weights: list[np.ndarray] = getattr(classifier.model, "get_weights", list)()
     if any(array.dtype.kind == "f" and np.isnan(array).any() for array in weights):
         raise ValueError("The model's weights hold NaN, so it can't classify. Export an earlier checkpoint.")
-    contents = {
-        **Metadata(recorded.threat, names, {**recorded.details, **(details or {})}).to_dict(),
+    return {
+        **Metadata(recorded.threat, names, recorded.details | details).to_dict(),
         "input_shape": shape,
         "num_classes": count,
         "gradients": gradients,
@@ -122,36 +149,57 @@ def _document(
         "precision": classifier.precision,
         "fingerprint": classifier.fingerprint(),
     }
-    return documents.dumps(documents.stamp(exports.KIND, contents, exports.FORMAT_VERSION))
+
+
+def _for_clients(contents: dict[str, Any]) -> dict[str, Any]:
+    """The record without the names of columns and categories. Only the folder holds those."""
+    details = {key: value for key, value in contents["details"].items() if key not in _PRIVATE}
+    if COLUMNS in contents["details"] and INPUTS not in details:
+        details[HIDDEN_COLUMNS] = hidden(contents["details"][COLUMNS])
+    threat = contents["threat"] and dict(contents["threat"])
+    for name, nothing in (("epsilon", 0.0), ("bounds", None)):
+        if threat and isinstance(threat[name], dict):
+            threat[name] = nothing
+    return contents | {"details": details, "threat": threat}
 
 
 def _archive(
     classifier: LocalClassifier, shape: tuple[int | None, ...], gradients: bool, document: bytes
 ) -> keras.export.ExportArchive:
-    def own_outputs(x: tf.Tensor) -> dict[str, tf.Tensor]:
+    names = classifier.layout.names if classifier.layout else ()
+
+    def by_name(tensors: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        return dict(zip(names, tensors, strict=True))
+
+    def own_outputs(*x: tf.Tensor) -> dict[str, tf.Tensor]:
+        scores = classifier.answer(by_name(x)) if names else classifier.scores(*x)
         # TensorFlow Serving's JSON has no half precision.
-        return {exports.OUTPUTS: tf.cast(classifier.scores(x), tf.float32)}
+        return {exports.OUTPUTS: tf.cast(scores, tf.float32)}
 
-    def logits(x: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {exports.LOGITS: tf.ensure_shape(classifier.plain_logits(x), per_class.shape)}
+    def logits(*x: tf.Tensor) -> dict[str, tf.Tensor]:
+        values = classifier.logits_of_inputs(by_name(x))[0] if names else classifier.plain_logits(*x)
+        return {exports.LOGITS: tf.ensure_shape(values, per_class.shape)}
 
-    def input_gradients(x: tf.Tensor, weights: tf.Tensor) -> dict[str, tf.Tensor]:
-        values, backward = classifier.logits_and_backward(x)
+    def input_gradients(*given: tf.Tensor) -> dict[str, tf.Tensor]:
+        *x, weights = given
+        values, backward = (
+            classifier.logits_of_inputs(by_name(x)) if names else classifier.logits_and_backward(*x)
+        )
         return {exports.LOGITS: values, exports.GRADIENTS: backward(weights)}
 
     # TensorFlow Serving's REST API can't call a signature that has no input.
     def metadata(unused: tf.Tensor) -> dict[str, tf.Tensor]:
         return {exports.METADATA: tf.constant([document])}
 
-    inputs = tf.TensorSpec([None, *shape], tf.float32, exports.INPUTS)
+    inputs = _input_specs(classifier, shape)
     per_class = tf.TensorSpec([None, classifier.num_classes], tf.float32, exports.LOGIT_WEIGHTS)
     endpoints: list[tuple[str, Any, list[tf.TensorSpec]]] = [
-        (exports.DEFAULT_SIGNATURE, own_outputs, [inputs]),
-        (exports.LOGITS_SIGNATURE, logits, [inputs]),
+        (exports.DEFAULT_SIGNATURE, own_outputs, inputs),
+        (exports.LOGITS_SIGNATURE, logits, inputs),
         (exports.METADATA_SIGNATURE, metadata, [tf.TensorSpec([1], tf.string, exports.UNUSED)]),
     ]
     if gradients:
-        endpoints.append((exports.GRADIENTS_SIGNATURE, input_gradients, [inputs, per_class]))
+        endpoints.append((exports.GRADIENTS_SIGNATURE, input_gradients, [*inputs, per_class]))
     archive = keras.export.ExportArchive()
     layer = classifier.model
     if isinstance(layer, keras.Layer):
@@ -161,6 +209,16 @@ def _archive(
         traced.get_concrete_function()
         archive.add_endpoint(name, traced)
     return archive
+
+
+def _input_specs(classifier: LocalClassifier, shape: tuple[int | None, ...]) -> list[tf.TensorSpec]:
+    if not (layout := classifier.layout):
+        return [tf.TensorSpec([None, *shape], tf.float32, exports.INPUTS)]
+    declared, specs = classifier.inputs or {}, []
+    for field, key in zip(layout.fields, exports.signature_keys(layout.names), strict=True):
+        own = declared[field.name].shape[1:] if field.name in declared else field.shape
+        specs.append(tf.TensorSpec([None, *own], field.dtype, key))
+    return specs
 
 
 def publish(scratch: Path, folder: Path) -> Path:

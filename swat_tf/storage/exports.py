@@ -2,7 +2,9 @@
 
 import dataclasses
 import enum
-from collections.abc import Sequence
+import keyword
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,16 @@ LOGIT_WEIGHTS = "logit_weights"
 GRADIENTS = "gradients"
 UNUSED = "unused"
 METADATA = "metadata"
+
+
+def signature_keys(names: Sequence[str]) -> list[str]:
+    """What several inputs are called in a signature, which allows only lower-case identifiers."""
+    keys = [re.sub(r"[^a-z0-9_]", "_", name.lower()) for name in names]
+    is_usable = [key[:1].isalpha() and not keyword.iskeyword(key) for key in keys]
+    return [
+        key if usable and [*keys, LOGIT_WEIGHTS].count(key) == 1 else f"input_{place}_"
+        for place, (key, usable) in enumerate(zip(keys, is_usable, strict=True))
+    ]
 
 
 def is_saved_model(path: Path) -> bool:
@@ -60,10 +72,22 @@ class Metadata:
     class_names: tuple[str, ...] | None = None
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
 
-    def threat_at(self, epsilon: Any, norm: str | None = None, bounds: Any = RECORDED) -> Threat:
-        """The threat to test under: what the user says, else what is recorded, else L-infinity in (0, 1)."""
-        recorded = self.threat or Threat(0.0)
-        return Threat(epsilon, norm or recorded.norm, recorded.bounds if bounds is RECORDED else bounds)
+    def threat_at(
+        self,
+        epsilon: Any,
+        norm: str | None = None,
+        bounds: Any = RECORDED,
+        target: Any = RECORDED,
+        threshold: Any = RECORDED,
+    ) -> Threat:
+        """The threat to test under: what the user says, else what is recorded, else L-infinity in (0, 1).
+
+        Budgets by name are as a rule a table's, so they are unbounded unless told.
+        """
+        recorded = self.threat or Threat(0.0, bounds=None if isinstance(epsilon, Mapping) else (0.0, 1.0))
+        given = {"bounds": bounds, "target": target, "threshold": threshold}
+        chosen = {name: getattr(recorded, name) if it is RECORDED else it for name, it in given.items()}
+        return Threat(epsilon, recorded.norm if norm is None else norm, **chosen)
 
     def to_dict(self) -> dict[str, Any]:
         threat = self.threat and self.threat.to_dict()

@@ -18,7 +18,7 @@ from swat_tf.storage.atomic import Location
 type Arrays = tuple[np.ndarray, ...]
 
 MANIFEST = "swat_tf_run.json"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _ANSWERS, _UNFINISHED = "answers", "unfinished"
 # Format 1 kept its answers here, attacked inputs and all.
 _OLD_ANSWERS = "batches"
@@ -31,6 +31,7 @@ _UNRECORDED_BEFORE_3 = {
     "swat_clean_weight": 0.25,
     "swat_clean_share": 1.0,
 }
+_UNRECORDED_BEFORE_4 = {"scales_bounded_tables": False}
 _OURS = (MANIFEST, _ANSWERS, _UNFINISHED, _OLD_ANSWERS, ".*lock", ".partial-*")
 
 
@@ -188,6 +189,8 @@ class Workspace(os.PathLike[str]):
                 _upgrade(kind, stored)
             if document["format_version"] <= 2:
                 stored["defaults"] |= _UNRECORDED_BEFORE_3
+            if document["format_version"] <= 3:
+                stored["defaults"] |= _UNRECORDED_BEFORE_4
             self._kind, self.identity = kind, stored["identity"]
             self._defaults |= stored["defaults"]
             self._recorded = set(stored["defaults"])

@@ -16,13 +16,17 @@ class TrainingDiverged(FloatingPointError):
 type Checks = list[tuple[Exception, tf.Tensor]]
 
 
-def of_data(x: tf.Tensor, threat: Threat, label_rows: tf.Tensor, num_classes: int) -> Checks:
+def of_data(
+    x: tf.Tensor, threat: Threat, label_rows: tf.Tensor, num_classes: int, lowest_label: float | None
+) -> Checks:
     """Arrays are checked before training starts. These catch the same faults deep inside a stream."""
     _, lower, upper = threat.arrays()
     least, most = tf.reduce_min(x, axis=0), tf.reduce_max(x, axis=0)
     outside = tf.reduce_any((least < lower - threat.rounding) | (most > upper + threat.rounding))
     one_hot = tf.shape(label_rows)[1] > 1
     is_class = (label_rows >= 0) & (label_rows < num_classes) & (label_rows == tf.round(label_rows))
+    if lowest_label is not None:
+        is_class = (label_rows >= lowest_label) & (label_rows <= 1)
     sums_to_one = tf.abs(tf.reduce_sum(label_rows, axis=1, keepdims=True) - 1) <= ONE_HOT_TOLERANCE
     unknown = ~one_hot & ~tf.reduce_all(is_class)
     several = one_hot & ~tf.reduce_all(sums_to_one & (label_rows >= 0))

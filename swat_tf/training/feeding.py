@@ -11,12 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf.core import seeds
-from swat_tf.core.threat import Threat
-from swat_tf.data.examples import as_labels, dense
+from swat_tf.data.examples import as_labels, dense, only_output
+from swat_tf.data.packing import Packing
 from swat_tf.data.sampling import comes_class_by_class, hold_out
-from swat_tf.data.stream import Dataset, Source, elements
+from swat_tf.data.stream import Dataset, Examples, elements
 from swat_tf.storage import fingerprint
 from swat_tf.tf_compat.datasets import is_endless, is_from_generator
+from swat_tf.training import named_streams
 
 type Augment = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 type ClassWeight = Mapping[Any, float] | str | None
@@ -45,15 +46,13 @@ class Intake:
     """Checks what `fit` and its kin are given, before any step runs.
 
     Attributes:
-        prepare: Builds the model for examples of a shape, and returns its number of classes.
-        check_predictions: Then refuses a classifier whose `predict` gives other answers for some examples.
+        read: Fits the model to `(x, y)`, and returns them checked and packed.
+        packing: Gives what the model knows of its inputs by now.
     """
 
-    threat: Threat
-    class_names: Sequence[str] | None
     strategy: tf.distribute.Strategy
-    prepare: Callable[[tuple[int, ...]], int]
-    check_predictions: Callable[[Any], None]
+    read: Callable[[Any, Any], Examples]
+    packing: Callable[[], Packing]
 
     def checked(self, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
         """Valid `Arrays`, or a stream whose first batch is valid."""
@@ -69,7 +68,11 @@ class Intake:
             x = shared_by_example(x)
         stream, batch = _first_batch(x, self.strategy)
         self._arrays(*batch)
-        return stream
+        if self.packing().layout is None:
+            return stream
+        for x, y in named_streams.to_learn_from(stream, self.packing()):
+            self.read(x, y)
+        return named_streams.packed(stream, self.packing())
 
     def with_validation(self, train: Any, data: Any, split: float, steps: int | None) -> tuple[Any, Any]:
         """The training and the validation data."""
@@ -81,10 +84,8 @@ class Intake:
         return _divided(train, split) if split else (train, None)
 
     def _arrays(self, x: Any, y: Any, weight: Any) -> Arrays:
-        source = Source(x, y, self.threat)
-        x, labels, _ = source.read_all(self.prepare(source.example_shape), self.class_names)
-        self.check_predictions(x)
-        y = np.asarray(dense(y))
+        x, labels, _ = self.read(x, y)
+        y = np.asarray(dense(only_output(y)))
         y = labels if y.dtype.kind not in "fiub" else y.astype("float32" if y.dtype.kind == "f" else "int32")
         if weight is not None:
             weight = np.asarray(weight, "float32").reshape(-1)
@@ -218,7 +219,7 @@ def _first_batch(stream: Any, strategy: tf.distribute.Strategy) -> tuple[Any, tu
         batch = strategy.experimental_local_results(batch)[0]
     if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
         raise ValueError("A dataset must give batches of `(x, y)` or `(x, y, sample_weight)`.")
-    if np.ndim(batch[1]) == 0:
+    if np.ndim(only_output(batch[1])) == 0:
         raise ValueError("The dataset gives single examples. Batch it: `dataset.batch(128)`.")
     return stream, keras.utils.unpack_x_y_sample_weight(batch)
 

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from swat_tf.data.examples import only_output
 from swat_tf.training.network import Forward
 from swat_tf.training.replicas import Replicas
 
@@ -25,6 +26,7 @@ class LocalBatch:
         self, data: Any, class_names: Sequence[str] | None, loss: Any, compute_loss: Callable[..., tf.Tensor]
     ) -> None:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
+        y = only_output(y)
         self._loss, self._compute_loss = loss, compute_loss
         self.replicas = Replicas(x)
         self.x = self.replicas.fill(tf.cast(x, tf.float32))
@@ -38,9 +40,9 @@ class LocalBatch:
         # Read from the values: a graph that has met two forms of label no longer knows their shape.
         self.rows = tf.cast(tf.reshape(self.y, [tf.shape(self.y)[0], -1]), tf.float32)
         self._one_hot = tf.shape(self.rows)[1] > 1
-        self.labels = tf.where(
-            self._one_hot, tf.argmax(self.rows, 1, tf.int32), tf.cast(self.rows[:, 0], tf.int32)
-        )
+        # Rounding reads a soft label, and −1 for class 0, as well as a class's number.
+        numbers = tf.cast(tf.round(tf.nn.relu(self.rows[:, 0])), tf.int32)
+        self.labels = tf.where(self._one_hot, tf.argmax(self.rows, 1, tf.int32), numbers)
 
     def leading(self, share: float) -> LocalBatch:
         """The first part of the global batch. Its examples get the dropout masks that they have in all."""

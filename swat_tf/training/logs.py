@@ -42,9 +42,10 @@ class Fraction(keras.metrics.Mean):
 class RobustByClass:
     """Counts for the balanced figure. It is no Keras metric, as a saved model would then have to hold it."""
 
-    NAMES = ("balanced_robust_accuracy", "robust_score")
+    NAMES = ("balanced_robust_accuracy", "robust_score", "robust_recall")
 
-    def __init__(self, num_classes: int) -> None:
+    def __init__(self, num_classes: int, target: int | None) -> None:
+        self._target = target
         self._counts = keras.Variable(
             "zeros",
             (num_classes, 2),
@@ -66,11 +67,23 @@ class RobustByClass:
         self._counts.assign(tf.zeros(self._counts.shape))
 
     def results(self) -> dict[str, tf.Tensor]:
-        robust, examples = tf.unstack(tf.convert_to_tensor(self._counts.value), axis=1)
-        divide, total = tf.math.divide_no_nan, tf.reduce_sum
-        balanced = divide(total(divide(robust, examples)), total(tf.sign(examples)))
-        score = tf.minimum(balanced, divide(total(robust), total(examples)))
-        return dict(zip(self.NAMES, (balanced, score), strict=True))
+        counts = tf.convert_to_tensor(self._counts.value)
+        overall, balanced = _shares(counts)
+        figures = [balanced, tf.minimum(overall, balanced)]
+        if self._target is not None:
+            recall, mean_recall = _shares(
+                counts * tf.one_hot(self._target, counts.shape[0], 0.0, 1.0)[:, None]
+            )
+            figures = [balanced, tf.reduce_min([overall, balanced, recall, mean_recall]), recall]
+        return dict(zip(self.NAMES, figures, strict=False))
+
+
+def _shares(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Of the robust examples: overall, and as a mean over the classes that have any."""
+    (robust, examples), divide, total = tf.unstack(counts, axis=1), tf.math.divide_no_nan, tf.reduce_sum
+    return divide(total(robust), total(examples)), divide(
+        total(divide(robust, examples)), total(tf.sign(examples))
+    )
 
 
 def aim_callbacks(callbacks: Sequence[keras.callbacks.Callback]) -> None:

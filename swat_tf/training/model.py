@@ -7,22 +7,35 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import pandas as pd
 import tensorflow as tf
 
 from swat_tf import methods
 from swat_tf.attacks import PGD, Attack
-from swat_tf.classifiers.live import all_layers, declared_input_shape, with_preprocessor
+from swat_tf.attacks.sweeps import with_best_choices
+from swat_tf.classifiers.live import (
+    all_layers,
+    as_given,
+    declared_input_shape,
+    declared_inputs,
+    with_preprocessor,
+)
 from swat_tf.core import seeds
 from swat_tf.core.ball import example_sum
 from swat_tf.core.configurable import constructor_arguments
+from swat_tf.core.goal import Goal
+from swat_tf.core.layout import Layout
 from swat_tf.core.objectives import is_correct
 from swat_tf.core.task import Task
 from swat_tf.core.threat import Bounds, Threat
+from swat_tf.data.examples import only_output
+from swat_tf.data.packing import Packing
+from swat_tf.data.stream import Examples, Source
 from swat_tf.methods.base import Updates
 from swat_tf.optimizers import is_pretrained
 from swat_tf.storage import atomic, documents, fingerprint
 from swat_tf.storage.atomic import Location
-from swat_tf.storage.exports import Metadata, first_reading
+from swat_tf.storage.exports import RECORDED, Default, Metadata, first_reading
 from swat_tf.storage.workspace import Workspace
 from swat_tf.tf_compat import keras_hooks
 from swat_tf.training import bursts, faults, feeding, recipe, replicas, resuming
@@ -37,6 +50,7 @@ from swat_tf.training.step import Step
 FORMAT, FORMAT_VERSION = "adversarial model", 2
 # Stands in for an axis whose length varies.
 TRIAL_LENGTH = 32
+_PARTS = ("classifier", "method", "validation_attack")
 
 
 @keras.saving.register_keras_serializable(package="swat_tf")
@@ -50,10 +64,15 @@ class AdversarialModel(keras_hooks.ShardedModel):
     ```
 
     Args:
-        classifier: A Keras model with one input and one output: logits, probabilities or one sigmoid unit.
-        epsilon: The attacker's budget, in the units of the input: one number, or one per feature.
+        classifier: A Keras model with one output: logits, probabilities or one sigmoid unit.
+        epsilon: The attacker's budget, in the units of the input: one number, one per feature, or budgets
+            by name, as for `swat_tf.evaluate`.
         norm: `"linf"` or `"l2"`.
-        bounds: The lowest and highest valid input. None is unbounded.
+        bounds: The lowest and highest valid input. None is unbounded. The default is (0, 1), or None with
+            budgets by name.
+        target: The class that the attacker wants, by name or number. Its own examples are not attacked.
+        threshold: Of two classes, class 1 is the answer above this probability. It decides what the logs and
+            evaluations count as correct, and leaves the loss and the model's outputs as they are.
         method: A name from `swat_tf.methods.NAMES`, or a `Method`.
         seed: Fixes the shuffle, the attack's noise, the projections and dropout, but not the initial weights.
         class_names: The class of each output, which exports record and text labels are looked up in.
@@ -67,7 +86,9 @@ class AdversarialModel(keras_hooks.ShardedModel):
         epsilon: Any,
         *,
         norm: str = "linf",
-        bounds: Bounds = (0.0, 1.0),
+        bounds: Bounds | Default = RECORDED,
+        target: str | int | None = None,
+        threshold: float | None = None,
         method: str | methods.Method = "swat",
         seed: int | None = None,
         class_names: Sequence[str] | None = None,
@@ -79,10 +100,17 @@ class AdversarialModel(keras_hooks.ShardedModel):
         if not isinstance(classifier, keras.Layer):
             raise ValueError(f"`classifier` must be a Keras 3 model. Received a {type(classifier).__name__}.")
         self.classifier = classifier
-        self.threat = Threat(epsilon, norm, bounds)
+        self.threat = Metadata().threat_at(epsilon, norm, bounds, target, threshold)
+        self.packing = Packing(declared_inputs(classifier))
         self.training_threat = (
             self.threat if training_epsilon is None else copy.replace(self.threat, epsilon=training_epsilon)
         )
+        if self.training_threat.choices != self.threat.choices or (
+            self.training_threat.is_named and not self.threat.is_named
+        ):
+            raise ValueError(
+                "`training_epsilon` may go by name only if `epsilon` does, with the same categories."
+            )
         # A method that another model uses holds that model's state.
         is_free = isinstance(method, methods.Method) and not method.in_use
         self.method: methods.Method = method if is_free else methods.get(method)  # type: ignore[assignment]
@@ -108,7 +136,21 @@ class AdversarialModel(keras_hooks.ShardedModel):
     @property
     def is_attacked(self) -> bool:
         """Whether the method trains on adversarial examples."""
-        return self.method.attack_in_force is not None or bool(self.method.replays)
+        return self.method.is_attacked
+
+    @property
+    def _needs_gradient(self) -> bool:
+        rules = self.packing.bind(self.threat).rules
+        return self.is_attacked and (rules is None or rules.needs_gradient)
+
+    @property
+    def _lowest_label(self) -> float | None:
+        """Losses for two classes take soft labels, and all but cross-entropy may take −1 for class 0."""
+        loss = only_output(self.loss)
+        name = str(getattr(loss, "__name__", loss if isinstance(loss, str) else type(loss).__name__)).lower()
+        if loss is None or self.network.num_classes != 2 or "sparse" in name:
+            return None
+        return 0.0 if "entropy" in name or name == "bce" else -1.0
 
     @property
     def metadata(self) -> Metadata:
@@ -117,18 +159,21 @@ class AdversarialModel(keras_hooks.ShardedModel):
         details: dict[str, Any] = {"method": type(self.method).__name__, "settings": plain}
         if self._has_first_reading:
             details |= first_reading(self.example_shape or ())
-        return Metadata(self.threat, self.class_names, details)
+        return Metadata(self.threat, self.class_names, details | self.packing.record)
 
     def build(self, input_shape: tuple[int | None, ...]) -> None:
-        if self.example_shape is not None:
+        # `predict` builds with the shapes of several inputs. Only training needs more than the classifier.
+        if self.example_shape is not None or not all(isinstance(size, int | None) for size in input_shape):
             return
         example_shape = tuple(size or TRIAL_LENGTH for size in input_shape[1:])
-        self.threat.check_shape(example_shape)
-        self.training_threat.check_shape(example_shape)
+        for threat in (self.threat, self.training_threat):
+            if not threat.is_named:
+                threat.check_shape(example_shape)
         with self.distribute_strategy.scope(), tf.init_scope():
-            self.network = Network(self.classifier, self.method, example_shape)
+            self.network = Network(self.classifier, self.method, example_shape, self.packing)
+            self.goal = Goal.of(self.threat, self.class_names, self.network.num_classes)
             self.method.build_state(example_shape, self.network.num_classes, self.network.feature_sizes)
-            self.by_class = RobustByClass(self.network.num_classes)
+            self.by_class = RobustByClass(self.network.num_classes, self.goal.target)
         in_scope = self.distribute_strategy.extended.variable_created_in_scope
         if not all(in_scope(weight.value) for weight in self.classifier.weights):
             raise ValueError("Make the classifier and the wrapper inside the same `strategy.scope()`.")
@@ -141,34 +186,57 @@ class AdversarialModel(keras_hooks.ShardedModel):
 
     @property
     def _intake(self) -> feeding.Intake:
-        def check_predictions(x: Any) -> None:
-            self.network.check_predictions(x)
+        return feeding.Intake(self.distribute_strategy, self.read, lambda: self.packing)
 
-        return feeding.Intake(
-            self.threat, self.class_names, self.distribute_strategy, self.prepare, check_predictions
-        )
+    def read(self, x: Any, y: Any) -> Examples:
+        """Checks examples against the threat and the classifier, and packs them. It builds the model."""
+        before = self.packing
+        source = Source(x, y, self.threat, declared_input_shape(self.classifier), packing=before)
+        try:
+            self.packing = source.packing
+            examples = source.read_all(
+                self.prepare(source.example_shape), self.class_names, self._lowest_label
+            )
+            self.network.check_predictions(examples.x)
+        except BaseException:
+            self.packing = before
+            raise
+        # Traced steps hold the texts and categories as constants.
+        if (before.split, before.categories) != (self.packing.split, self.packing.categories):
+            self.train_function = self.test_function = None
+        return examples
 
     def prepare(self, example_shape: tuple[int, ...]) -> int:
         """Builds the model for such examples, or checks that it takes them. Returns the number of classes."""
         self.build((None, *example_shape))
-        self.network.inspect(example_shape)
+        self.network.inspect(self.packing)
         return self.network.num_classes
 
     def call(self, x: tf.Tensor, training: bool = False) -> Any:
+        if (layout := self.packing.split) and not keras.tree.is_nested(x):
+            x = as_given(layout.unpack(x), layout)
         return with_preprocessor(self.classifier)(x, training=training)
+
+    def predict(self, x: Any, *args: Any, **options: Any) -> Any:
+        """As in Keras. A DataFrame's columns are matched to the model's by name."""
+        if isinstance(x, pd.DataFrame | dict):
+            packing = self.packing.including(x, Threat(0.0))
+            x = packing.pack(x)
+            x = as_given(layout.unpack(tf.constant(x)), layout) if (layout := packing.split) else x
+        return super().predict(x, *args, **options)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         """Algorithm 1 of the SWAT paper. Other methods bring another attack or another loss."""
         examples, method, batch = self._local_batch(data), self.method, None
-        ball = self.network.ball(examples.x, self.training_threat).scaled(self.progress.epsilon_fraction())
+        ball = self.network.ball(examples.x, self.packing.bind(self.training_threat))
+        ball = ball.scaled(self.progress.epsilon_fraction())
         seed, replays = self.progress.step_seed(), method.replays or 1
         # Replays unroll, because an optimizer can't sit in a graph loop under a strategy.
         for replay in range(replays):
-            step = Step(
-                self.network, method, self.guard, examples, ball, seed + tf.constant([replay, 0]), batch
-            )
+            own_seed = seed + tf.constant([replay, 0])
+            step = Step(self.network, method, self.guard, examples, ball, self.goal, own_seed, batch)
             # Attack the present weights, along the input's gradient from a `GradientTape`.
-            adversarial = tf.stop_gradient(method.perturb(step.shard))
+            adversarial = step.perturbed()
             batch, passes = step.passes(adversarial)
             with tf.GradientTape() as tape:
                 tape.watch(passes.sources)
@@ -198,12 +266,14 @@ class AdversarialModel(keras_hooks.ShardedModel):
         examples, network = self._local_batch(data), self.network
         labels, real, state = examples.labels, examples.replicas.real, network.read_weights()
         self._all_clear(examples, {})
-        clean, ball = network(examples.x, state, training=False), network.ball(examples.x, self.threat)
+        clean = network(examples.x, state, training=False)
+        ball = network.ball(examples.x, threat := self.packing.bind(self.threat))
         # One seed for every epoch, so that they differ only in their weights.
         task = Task(
             network.under_attack(state, False), ball, labels, seeds.fold(0), training=True, validating=True
         )
-        attacked = ball.project(self.validation_attack.perturb(task))
+        task = with_best_choices(self.goal.task(self.goal.deciding(task)))
+        attacked = task.ball.as_seen(task.ball.project(self.validation_attack.perturb(task)))
         logits, gradient = task.gradient(attacked)
         loss = examples.loss(clean)
         if self.is_attacked:
@@ -213,9 +283,10 @@ class AdversarialModel(keras_hooks.ShardedModel):
         self.logs.loss.update_state(
             loss + examples.mean(clean.penalty), sample_weight=examples.replicas.total
         )
-        survived = is_correct(clean.logits, labels) & is_correct(logits, labels)
+        survived = is_correct(self.goal.decided(clean.logits), labels) & is_correct(logits, task.labels)
         # Surviving an attack that had no gradient to follow shows nothing.
         tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
+        tested |= ~self.goal.is_attacked(labels) | bool(threat.rules and not threat.rules.needs_gradient)
         self.logs.robust_accuracy.count_in(real(survived & tested))
         self.by_class.count_in(real(labels), real(survived & tested))
         self.logs.without_gradient.count_in(real(survived & ~tested))
@@ -281,12 +352,14 @@ class AdversarialModel(keras_hooks.ShardedModel):
         train = self._intake.checked(x, y, sample_weight, steps_per_epoch)
         if augment and not isinstance(train, feeding.Arrays):
             raise ValueError("`augment` needs arrays. Augment a dataset with its own `map`.")
+        if augment and self.packing.split:
+            raise ValueError("`augment` is for a model with one input. Augment a dataset with its own `map`.")
         if isinstance(class_weight, str) and not isinstance(train, feeding.Arrays):
             raise ValueError("With a dataset, give `class_weight` as a weight for each class's number.")
         train, validation = self._intake.with_validation(
             train, validation_data, validation_split, validation_steps
         )
-        self.network.prepare_to_train(self.is_attacked)
+        self.network.prepare_to_train(self._needs_gradient)
         workspace = None if directory is None else Workspace.at(directory)
         callbacks = tf.nest.flatten(callbacks or [])
         aim_callbacks(callbacks)
@@ -397,7 +470,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
     ) -> Any:
         batch = self._intake.checked(x, y, sample_weight)
         if self.train_function is None:
-            self.network.prepare_to_train(self.is_attacked)
+            self.network.prepare_to_train(self._needs_gradient)
         logs = super().train_on_batch(*batch[:3], class_weight, return_dict=True)
         self.faults.raise_if_any()
         return self._as_asked(logs, return_dict)
@@ -435,7 +508,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
     def _log_clean(self, examples: LocalBatch, clean: Forward) -> None:
         """Adds a batch to the accuracy and the user's metrics."""
         real = examples.replicas.real
-        self.logs.accuracy.count_in(real(is_correct(clean.logits, examples.labels)))
+        self.logs.accuracy.count_in(real(is_correct(self.goal.decided(clean.logits), examples.labels)))
         weight = None if examples.weight is None else real(examples.weight)
         self.compute_metrics(examples.x, real(examples.y), real(clean.output), weight)
 
@@ -462,7 +535,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
         examples.replicas.run_if(all_clear, apply, gradients, [value for _, value in updates])
 
     def _all_clear(self, examples: LocalBatch, numbers: dict[str, tf.Tensor]) -> tf.Tensor:
-        checks = faults.of_data(examples.x, self.threat, examples.rows, self.network.num_classes)
+        threat, classes = self.packing.bind(self.threat), self.network.num_classes
+        checks = faults.of_data(examples.x, threat, examples.rows, classes, self._lowest_label)
         return self.faults.all_clear(checks + faults.of_numbers(numbers), examples.replicas)
 
     def reset_metrics(self) -> None:
@@ -502,27 +576,37 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 save(scratch)
 
     def load_weights(self, *args: Any, **options: Any) -> None:
-        shape = declared_input_shape(self.classifier)
-        if not self.built and shape is not None:
+        shape = split.shape if (split := self.packing.split) else declared_input_shape(self.classifier)
+        if self.example_shape is None and shape is not None:
             self.build((None, *shape))
             if self.compiled:
                 self.optimizer.build(self.trainable_variables)
         super().load_weights(*args, **options)
 
     def get_config(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("classifier", "method", "validation_attack")}
-        config = {name: keras.saving.serialize_keras_object(part) for name, part in parts.items()}
+        config = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
         names = self.class_names and list(self.class_names)
         settings = {**self.threat.to_dict(), "seed": self.seed, "class_names": names, "name": self.name}
         if self.training_threat != self.threat:
-            settings["training_epsilon"] = self.training_threat.epsilon
+            settings["training_epsilon"] = self.training_threat.to_dict()["epsilon"]
+        layout = {"layout": self.packing.split.to_dict()} if self.packing.split else {}
+        if inputs := self.packing.record | layout:
+            settings["inputs"] = inputs
         # The formats differ only in how image files were read for the model.
         return documents.stamp(FORMAT, config | settings, 1 if self._has_first_reading else FORMAT_VERSION)
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        if self.packing.split is None:
+            return super().get_build_config()
+        return self.example_shape and {"input_shape": (None, *self.example_shape)}  # type: ignore[return-value]
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> AdversarialModel:
         stored = documents.unstamp(FORMAT, config, FORMAT_VERSION)
-        model = cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in stored.items()})
+        inputs = stored.pop("inputs", {})
+        model = cls(**stored | {name: keras.saving.deserialize_keras_object(stored[name]) for name in _PARTS})
+        layout = Layout.from_dict(inputs["layout"]) if "layout" in inputs else None
+        model.packing = Packing.of(model.packing.inputs, inputs, layout=layout)
         model._has_first_reading = config["format_version"] == 1
         return model
 

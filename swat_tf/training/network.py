@@ -15,10 +15,12 @@ import tensorflow as tf
 from swat_tf import shortcuts
 from swat_tf.classifiers import graphs, predicting, straight_through
 from swat_tf.classifiers.base import fit_shape
-from swat_tf.classifiers.live import all_layers, declared_input_shape, on_float_array
-from swat_tf.classifiers.logits import probe_outputs, single_output, to_logits
+from swat_tf.classifiers.live import all_layers, as_given, declared_input_shape, input_structure, on_floats
+from swat_tf.classifiers.logits import is_lone_logit, made_up, probe_outputs, single_output, to_logits
 from swat_tf.core.ball import Ball
+from swat_tf.core.reach import ball_around
 from swat_tf.core.threat import Threat
+from swat_tf.data.packing import Packing
 from swat_tf.methods import Method
 from swat_tf.tf_compat.keras_hooks import is_random_state, logits_for_losses, rows_with_logits
 from swat_tf.training import batch_norm
@@ -63,49 +65,62 @@ class _RecordingScope(keras.StatelessScope):
 class Network:
     """A built classifier, with what training has to know about it."""
 
-    def __init__(self, classifier: keras.Model, method: Method, example_shape: tuple[int, ...]) -> None:
-        self.classifier = classifier
+    def __init__(
+        self, classifier: keras.Model, method: Method, example_shape: tuple[int, ...], packing: Packing
+    ) -> None:
+        self.classifier, self._layout = classifier, packing.split
         self._declared_shape = declared_input_shape(classifier)
         self.model_shape = fit_shape(example_shape, self._declared_shape)
+        self._samples = (
+            made_up(self.model_shape) if packing.samples is None else self._fitted(packing.samples)
+        )
         if not classifier.built:
-            classifier(tf.zeros((1, *self.model_shape)))
-        self._forward = on_float_array(classifier)
+            classifier(self._inputs(tf.constant(self._samples)))
+        self._model = on_floats(classifier)
         hidden = method.hidden_features(classifier)
         self.feature_sizes = [math.prod(feature.shape[1:]) for feature in hidden]
-        self._with_features = (
-            keras.Model(classifier.inputs[0], [classifier.outputs[0], *hidden]) if hidden else None
+        self._with_features = hidden and on_floats(
+            keras.Model(input_structure(classifier), [classifier.outputs[0], *hidden])
         )
         self._batch_norms = batch_norm.fusable(all_layers(classifier))
         self._random_states = [v for v in classifier.variables if is_random_state(v)]
         # Synchronized BatchNorm joins the replicas, which it can't do from inside an attack's loop.
         synchronizes = any(getattr(layer, "synchronized", False) for layer in all_layers(classifier))
         self.attacks_in_training_mode = method.attacks_in_training_mode and not synchronizes
-        self.inspect(example_shape)
-        self.padding, self._has_steps = self._read_graph()
+        self.padding: float | None = None
+        self._has_steps = self._is_lone_logit = False
+        if packing.samples is not None:
+            self._probe()
+            self._read_graph()
+        elif units := self._read_graph():  # A model that is only being loaded need not run.
+            self.num_classes, self._probabilities = max(units, 2), False
+        else:
+            self._probe()
 
-    def _read_graph(self) -> tuple[float | None, bool]:
-        """The value that marks padding, and whether the gradient needs ramps."""
+    def _read_graph(self) -> int | None:
+        """Learns what marks padding and whether the gradient needs ramps. Returns the outputs' width."""
         try:
-            traced = graphs.traced(
-                lambda x: single_output(self._forward(x, training=False)),
-                tf.TensorSpec([None, *self.model_shape]),
-            )
+            traced = graphs.traced(self._scores, tf.TensorSpec([None, *self.model_shape]))
         except TypeError, NotImplementedError, AttributeError:  # It works only with `run_eagerly`.
-            return None, False
-        x, output, has_steps = traced.inputs[0], traced.outputs[0], False
+            return None
+        x, output = traced.inputs[0], traced.outputs[0]
         with traced.graph.as_default(), contextlib.suppress(LookupError):  # An operation has no gradient.
             ramped = straight_through.with_ramps(x, output)
             # The classifier may bring its own way through a step that no ramp passes.
-            has_steps = ramped is not output and tf.gradients(ramped, x)[0] is not None
-        return graphs.padding_value(traced), has_steps
+            self._has_steps = ramped is not output and tf.gradients(ramped, x)[0] is not None
+        self.padding, self._is_lone_logit = graphs.padding_value(traced), is_lone_logit(output)
+        return output.shape[1:].num_elements()
 
-    def inspect(self, example_shape: tuple[int, ...]) -> None:
-        """Checks that the classifier takes such examples, and learns what its present weights return."""
-        fit_shape(example_shape, self._declared_shape)
+    def inspect(self, packing: Packing) -> None:
+        """Checks that the classifier takes these examples, and learns what its present weights return."""
+        self._layout = packing.split
+        if packing.samples is not None:
+            self._samples = self._fitted(packing.samples)
+        self._probe()
+
+    def _probe(self) -> None:
         try:
-            self.num_classes, in_unit_range = probe_outputs(
-                lambda x: single_output(self._forward(x, training=False)), self.model_shape
-            )
+            self.num_classes, in_unit_range = probe_outputs(self._scores, self._samples)
         except tf.errors.InvalidArgumentError as error:
             raise ValueError(
                 f"To be trained, the classifier must take float32 examples of shape {self.model_shape} in "
@@ -114,16 +129,28 @@ class Network:
         # An untrained logit can lie in [0, 1] for every input, and will not stay there.
         last = all_layers(self.classifier)[-1]
         linear = isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
-        self._probabilities = in_unit_range and not (linear and getattr(self.classifier, "inputs", None))
+        is_logit = self._is_lone_logit or (linear and getattr(self.classifier, "inputs", None))
+        self._probabilities = in_unit_range and not is_logit
+
+    def _fitted(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(-1, *fit_shape(x.shape[1:], self._declared_shape))
+
+    def _inputs(self, x: tf.Tensor) -> Any:
+        return as_given(self._layout.unpack(x), self._layout) if self._layout else x
+
+    def _scores(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return single_output(self._model(self._inputs(x), training=training))
 
     def check_predictions(self, x: Any) -> None:
-        predicting.check(self.classifier, self._forward, x, fit_shape(x.shape[1:], self._declared_shape))
+        predicting.check(
+            self.classifier, self._model, x, lambda rows: self._inputs(tf.constant(self._fitted(rows)))
+        )
 
-    def prepare_to_train(self, attacked: bool) -> None:
+    def prepare_to_train(self, needs_gradient: bool) -> None:
         """Makes sure that a training attack will have a gradient: without one it silently does nothing."""
         if not self.classifier.trainable_weights:
             raise ValueError("The classifier has no trainable weights.")
-        if not attacked:
+        if not needs_gradient:
             return
         slope = self._slope(training=False)
         if slope is None:
@@ -145,7 +172,7 @@ class Network:
             )
 
     def _slope(self, training: bool, seed: int = 0) -> float | None:
-        x = tf.constant(np.random.default_rng(seed).uniform(size=(4, *self.model_shape)), tf.float32)
+        x = tf.constant(self._samples[:4])
         state = self.random_state(tf.constant([seed, 0]))
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(x)
@@ -154,7 +181,7 @@ class Network:
         return None if gradient is None else float(tf.reduce_sum(tf.abs(gradient)))
 
     def ball(self, x: tf.Tensor, threat: Threat) -> Ball:
-        return Ball.around(x, copy.replace(threat, padding=self.padding))
+        return ball_around(x, copy.replace(threat, padding=self.padding))
 
     def read_weights(self) -> State:
         """The trainable weights. Reading each once lets a graph share passes between attack and loss."""
@@ -197,10 +224,10 @@ class Network:
         if x.shape.rank - 1 != len(self.model_shape):
             x = x[..., None] if x.shape.rank - 1 < len(self.model_shape) else x[..., 0]
         with _RecordingScope(state) as scope, batch_norm.fused(self._batch_norms):
-            if self._with_features is None:
-                output, hidden = single_output(self._forward(x, training=training)), []
+            if self._with_features:
+                output, *hidden = self._with_features(self._inputs(x), training=training)
             else:
-                output, *hidden = self._with_features(x, training=training)
+                output, hidden = self._scores(x, training), []
             penalties = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in self.classifier.losses]
         features = [
             tf.reshape(tf.cast(h, tf.float32), [-1, n])

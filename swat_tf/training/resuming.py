@@ -33,6 +33,7 @@ class Call:
             **model.identity,
             "threat": model.training_threat.to_dict(),
             "seed": model.seed,
+            **model.packing.identity,
             "data": feeding.fingerprint_of(self.train),
             "validation_data": feeding.fingerprint_of(self.validation),
             "validation": [

@@ -3,8 +3,10 @@
 import tensorflow as tf
 
 from swat_tf.attacks import Attack
+from swat_tf.attacks.sweeps import with_best_choices
 from swat_tf.core import seeds
 from swat_tf.core.ball import Ball
+from swat_tf.core.goal import Goal
 from swat_tf.core.task import Task
 from swat_tf.methods import Batch, Method, Pass, Shard
 from swat_tf.methods.base import Updates
@@ -74,6 +76,7 @@ class Step:
 
     Args:
         ball: What the training attack may reach.
+        goal: What it aims at.
         previous: The last replay of this batch, if any.
 
     Attributes:
@@ -88,6 +91,7 @@ class Step:
         guard: CollapseGuard,
         examples: LocalBatch,
         ball: Ball,
+        goal: Goal,
         seed: tf.Tensor,
         previous: Batch | None,
     ) -> None:
@@ -98,9 +102,15 @@ class Step:
         self._state = network.read_weights() | network.random_state(seeds.fold(local_seed, _LAYERS))
         logits = network.under_attack(self._state, network.attacks_in_training_mode)
         task = Task(logits, ball, examples.labels, seeds.fold(local_seed, _ATTACK), training=True)
+        task = goal.task(goal.deciding(task))
+        task = with_best_choices(task) if method.is_attacked else task
         positions = replicas.offset + tf.range(tf.shape(examples.x)[0])
         self.shard = Shard(task, self._attack, positions, replicas.gather, previous)
         self._attacked: tuple[Task, tf.Tensor] | None = None
+
+    def perturbed(self) -> tf.Tensor:
+        """The examples to train on, made to obey any rules."""
+        return tf.stop_gradient(self.shard.task.ball.as_seen(self._method.perturb(self.shard)))
 
     def _attack(self, task: Task) -> tf.Tensor:
         attack = self._method.attack_in_force

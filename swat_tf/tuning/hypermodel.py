@@ -10,7 +10,8 @@ import keras_tuner
 from swat_tf.classifiers.live import declared_input_shape
 from swat_tf.core.checks import positive_number
 from swat_tf.data import hold_out
-from swat_tf.data.stream import Dataset, Source
+from swat_tf.data.examples import count_of, only_output
+from swat_tf.data.stream import Dataset
 from swat_tf.evaluation import suites
 from swat_tf.experiments import measuring
 from swat_tf.experiments.experiment import Experiment, TrainingOptions, as_pair
@@ -64,7 +65,6 @@ class SWATHyperModel(keras_tuner.HyperModel):
         self.scorer = Scorer(self.experiment, objective, min_clean_accuracy, attacks, epsilons)
         self.objective = keras_tuner.Objective(SCORE, "max")
         self.seed = seed
-        self.example_shape: tuple[int, ...] | None = None
         self.longest_run = (
             self.experiment.preset.epochs if options.get("epochs") or options.get("preset") else 0
         )
@@ -77,7 +77,8 @@ class SWATHyperModel(keras_tuner.HyperModel):
             model = self.experiment.wrap(classifier, preset, self.seed)
             model.compile(optimizer=preset.build_optimizer(1))
             # Hyperband loads a checkpoint next, and an optimizer that isn't built would drop its state.
-            shape = self.example_shape or ("tuner/trial_id" in hp.values and declared_input_shape(classifier))
+            declared = split.shape if (split := model.packing.split) else declared_input_shape(classifier)
+            shape = self.experiment.example_shape or ("tuner/trial_id" in hp.values and declared)
             if shape:
                 model.build((None, *shape))
                 model.optimizer.build(model.trainable_variables)
@@ -125,7 +126,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
         )
         is_dataset = isinstance(x, Dataset)
         steps = options.get("steps_per_epoch") or (
-            _batches(x) if is_dataset else -(-len(x) // preset.batch_size)
+            _batches(x) if is_dataset else -(-count_of(only_output(y)) // preset.batch_size)
         )
         schedule = preset.build_optimizer(steps * preset.batch_size).get_config()["learning_rate"]
         model.optimizer.learning_rate = keras.optimizers.schedules.deserialize(schedule)
@@ -134,14 +135,13 @@ class SWATHyperModel(keras_tuner.HyperModel):
             if is_round:
                 warnings.filterwarnings("ignore", ".*before epsilon had warmed up")
             preset.fit(model, x, y, **({"batch_size": None} if is_dataset else {}) | options)
-        self.example_shape = model.example_shape
+        self.experiment.example_shape, self.experiment.packing = model.example_shape, model.packing
 
     def _hold_out(self, model: AdversarialModel, x: Any, y: Any, fraction: float) -> Any:
         if isinstance(x, Dataset):
             raise ValueError("With a dataset, give `validation_data` too.")
-        source = Source(x, y, model.threat)
-        x, labels, _ = source.read_all(model.prepare(source.example_shape), model.class_names)
-        return hold_out((x, labels), fraction, seed=self.seed)
+        rows, labels, _ = model.read(x, y)
+        return hold_out((model.packing.restore(rows), labels), fraction, seed=self.seed)
 
 
 def _batches(dataset: Any) -> int:

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from swat_tf.core.checks import whole_number
 from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Bounds
 from swat_tf.data import Split, hold_out, subsample
+from swat_tf.data.sampling import take
 from swat_tf.evaluation import evaluate
 from swat_tf.experiments.experiment import Runs, announce, as_pair, seed_of
 from swat_tf.methods import Method
@@ -28,7 +30,7 @@ from swat_tf.results.trials import ONE_CLASS, SearchResult, Trial
 from swat_tf.serving import export
 from swat_tf.storage import atomic, fingerprint
 from swat_tf.storage.atomic import Location
-from swat_tf.storage.exports import check_details
+from swat_tf.storage.exports import RECORDED, Default, check_details
 from swat_tf.tf_compat import runtime
 from swat_tf.training import AdversarialModel
 from swat_tf.tuning.folder import BEST, CONTENTS, SearchFolder
@@ -86,10 +88,19 @@ class Search(SearchResult):
         }
 
     def save_validation_data(self, path: Location) -> None:
-        """Writes the held-out examples to an `.npz` file that `swat_tf.data.load` reads."""
+        """Writes the held-out examples for `swat_tf.data.load`: as `.npz` or, for a table, `.parquet`."""
         (x, y), names = self.validation_data, self.hypermodel.experiment.class_names
+        labels = np.array(names)[y] if names else y
+        is_table = Path(path).suffix == ".parquet"
+        if is_table and not (isinstance(x, pd.DataFrame) and "label" not in x):
+            raise ValueError("A .parquet file is for a table, which must have no feature named 'label'.")
+        if not is_table and getattr(self.hypermodel.experiment.packing, "split", None):
+            raise ValueError("An .npz file holds one array of numbers. Save a table with text as .parquet.")
         with atomic.replacing(path) as scratch:
-            np.savez_compressed(scratch, x_test=x, y_test=np.array(names)[y] if names else y)
+            if is_table:
+                x.assign(label=labels).to_parquet(scratch, index=False)
+            else:
+                np.savez_compressed(scratch, x_test=x, y_test=labels)
 
 
 class NoWinner(RuntimeError):
@@ -134,7 +145,9 @@ def tune(
     learning_rate: float | None = None,
     preset: str | Preset | None = None,
     norm: str = "linf",
-    bounds: Bounds = (0.0, 1.0),
+    bounds: Bounds | Default = RECORDED,
+    target: str | int | None = None,
+    threshold: float | None = None,
     class_names: Sequence[str] | None = None,
     strategy: tf.distribute.Strategy | None = None,
 ) -> Search:
@@ -163,8 +176,8 @@ def tune(
         gradients, details: As for `export`.
         verbose: Print a line for each trial, and now and then the time left.
         progress: Called with (trials done, trials in all or None, label).
-        method, epochs, batch_size, learning_rate, preset, norm, bounds, class_names, strategy: See
-            `Experiment`.
+        method, epochs, batch_size, learning_rate, preset, norm, bounds, target, threshold, class_names,
+            strategy: See `Experiment`.
 
     Raises:
         NoWinner: No trial can be trusted, or none reaches the floor.
@@ -205,6 +218,8 @@ def tune(
         preset=preset,
         norm=norm,
         bounds=bounds,
+        target=target,
+        threshold=threshold,
         class_names=class_names,
         strategy=strategy,
         workspace=workspace,
@@ -212,7 +227,7 @@ def tune(
     experiment, hp = hypermodel.experiment, keras_tuner.HyperParameters()
     given = [] if validation_data is None else [as_pair("validation_data", validation_data)]
     splits, identity = experiment.read((x, y), *given)
-    hypermodel.example_shape, hypermodel.longest_run = splits[0][0].shape[1:], experiment.preset.epochs
+    hypermodel.longest_run = experiment.preset.epochs
     hypermodel.build(hp)
     identity |= hypermodel.scorer.settings | {
         "method": fingerprint.of_config(experiment.preset.build_method()),
@@ -317,8 +332,8 @@ def _divide(
         train, held = splits[0], np.sort(subsample(positions, most, seed=seed)[0])
     else:
         (rest, _), (held, _) = hold_out(positions, min(fraction, (most or len(y)) / len(y)), seed=seed)
-        train, held = (x[rest], y[rest]), np.sort(held)
-    return train, (x[held], y[held]), held
+        train, held = (take(x, rest, len(y)), y[rest]), np.sort(held)
+    return train, (take(x, held, len(y)), y[held]), held
 
 
 def _crown(search: Search, best: Trial, gradients: bool, details: dict[str, Any]) -> None:

@@ -22,8 +22,9 @@ from swat_tf.attacks import (
 )
 from swat_tf.attacks.apgd import _checkpoint_intervals
 from swat_tf.attacks.fab import move_onto_plane
-from swat_tf.classifiers.traces import Graphs
+from swat_tf.classifiers.traces import Graphs, View
 from swat_tf.core.ball import Ball
+from swat_tf.core.reach import ball_around
 from swat_tf.core.threat import Threat
 from swat_tf.tf_compat import onednn, rewriting
 from tests.support import distance_to_boundary, linear_model, linear_problem
@@ -91,7 +92,7 @@ def test_attacks_train_under_xla(attack):
 
     @tf.function(jit_compile=True)
     def perturb(x, labels):
-        ball = Ball.around(x, Threat(0.1))
+        ball = ball_around(x, Threat(0.1))
         return attack.perturb(
             Task(lambda x: x @ weights + biases, ball, labels, tf.constant([1, 2]), training=True)
         )
@@ -127,9 +128,9 @@ def test_padding_the_batch_keeps_the_short_cuts():
     x = tf.random.stateless_uniform([3, 8, 8, 1], [0, 0])
 
     def gradient(logits_of, x):
-        return Task(logits_of, Ball.around(x, Threat(0.1)), tf.range(3), tf.constant([1, 2])).gradient(x)[1]
+        return Task(logits_of, ball_around(x, Threat(0.1)), tf.range(3), tf.constant([1, 2])).gradient(x)[1]
 
-    forward = Graphs(classifier, (8, 8, 1)).forward
+    forward = Graphs(classifier, View((8, 8, 1))).forward
     graph = tf.function(lambda x: gradient(forward, x), autograph=False).get_concrete_function(x)
     kinds = {node.op for node in rewriting.all_nodes(graph.graph.as_graph_def())}
     assert ("_MklNativeFusedConv2D" in kinds) == onednn.suits_machine()

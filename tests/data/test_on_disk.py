@@ -40,7 +40,7 @@ def network():
 
 def test_samples_held_out_sides_and_fingerprints_are_those_of_the_arrays(both):
     def parts(split):
-        sides = held_out.divide(split, held_out.rule_for(split))
+        sides = held_out.divide(split, *held_out.rule_for(split))
         return [split, *sides, *data.hold_out(split), data.subsample(split, 7)]
 
     for arrays, on_disk in zip(*map(parts, both), strict=True):

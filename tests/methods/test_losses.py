@@ -9,7 +9,7 @@ from scipy.special import softmax
 from swat_tf import distances, methods
 from swat_tf.attacks import Task
 from swat_tf.core import seeds
-from swat_tf.core.ball import Ball
+from swat_tf.core.reach import ball_around
 from swat_tf.core.threat import Threat
 from tests.support import distance_to_boundary, linear_problem
 
@@ -132,7 +132,7 @@ UPHILL = np.sign(WEIGHTS.T[1 - LABELS] - WEIGHTS.T[LABELS])
 
 def perturbation(name, labels=LABELS):
     method = methods.get(name)
-    ball = Ball.around(tf.constant(INPUTS), Threat(0.05))
+    ball = ball_around(tf.constant(INPUTS), Threat(0.05))
     task = Task(
         lambda x: x @ WEIGHTS + BIASES, ball, tf.constant(labels, tf.int32), seeds.fold(0), training=True
     )

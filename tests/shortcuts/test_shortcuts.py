@@ -12,7 +12,7 @@ from keras import layers
 
 import swat_tf
 from swat_tf import shortcuts
-from swat_tf.classifiers.traces import Graphs, graphs_for
+from swat_tf.classifiers.traces import Graphs, View, graphs_for
 from swat_tf.shortcuts import winograd
 from swat_tf.tf_compat import onednn
 from tests.support import with_slope
@@ -197,7 +197,7 @@ def test_live_and_exported_models_get_the_same_short_cuts(exported, tmp_path):
     if exported:
         swat_tf.export(swat_tf.AdversarialModel(model, 0.1), tmp_path, gradients=True)
         assert b"_Mkl" not in next(tmp_path.rglob("saved_model.pb")).read_bytes()
-    graphs = Graphs(opened(tmp_path if exported else model), IMAGES.shape[1:])
+    graphs = Graphs(opened(tmp_path if exported else model), View(IMAGES.shape[1:]))
     ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
     assert_close(ours, logits_and_gradient(lambda x: model(x)._keras_logits)(tf.constant(IMAGES)))
     assert {"_MklBatchMatMulV2", "_MklNativeMaxPool"} <= kinds(graphs._frozen[False])
@@ -217,7 +217,7 @@ def test_what_cannot_be_inlined_keeps_its_gradient(middle):
         [keras.Input((13, 10, 3)), layers.Conv2D(4, 3, 3), *middle(), layers.Flatten(), layers.Dense(3)]
     )
     inner = tf.function(model, autograph=False)
-    graphs = Graphs(opened(lambda x: inner(x)), IMAGES.shape[1:])
+    graphs = Graphs(opened(lambda x: inner(x)), View(IMAGES.shape[1:]))
     ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
     assert_close(ours, logits_and_gradient(model)(tf.constant(IMAGES)))
 
@@ -240,7 +240,7 @@ def test_a_model_that_needs_a_tape_is_frozen_as_it_predicts(first):
         [keras.Input((13, 10, 3)), first(), layers.Conv2D(4, 3, 3), layers.Flatten(), layers.Dense(3)]
     )
     classifier = opened(model)
-    graphs = Graphs(classifier, IMAGES.shape[1:])
+    graphs = Graphs(classifier, View(IMAGES.shape[1:]))
     ours = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
     expected = graphs.run("own", logits_and_gradient(classifier.logits), (IMAGES,))
     for own, other in zip(ours, expected, strict=True):
@@ -250,7 +250,7 @@ def test_a_model_that_needs_a_tape_is_frozen_as_it_predicts(first):
 
 def test_an_attack_may_keep_its_tape_or_compile_the_model():
     model = residual_network()
-    graphs = Graphs(opened(model), IMAGES.shape[1:])
+    graphs = Graphs(opened(model), View(IMAGES.shape[1:]))
     expected = graphs.run("gradient", logits_and_gradient(graphs.forward), (IMAGES,))
 
     def persistent(x):

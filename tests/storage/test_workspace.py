@@ -39,7 +39,7 @@ def test_a_folder_keeps_its_first_defaults_and_refuses_other_work(tmp_path):
     with pytest.raises(ValueError, match=r"other work \(search\)"):
         begin(1, "comparison")
     assert snapshot(tmp_path) == before
-    (tmp_path / MANIFEST).write_text(json.dumps({"format": "search", "format_version": 4}))
+    (tmp_path / MANIFEST).write_text(json.dumps({"format": "search", "format_version": 5}))
     with pytest.raises(ValueError, match="Upgrade swat-tf"):
         begin(1)
 

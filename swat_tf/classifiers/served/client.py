@@ -63,24 +63,26 @@ class ServedClassifier(Classifier):
 
         self._signature = base.pick_signature(offered, signature, ours=self._document is not None)
         inputs, outputs = offered[self._signature].inputs, offered[self._signature].outputs
-        base.check_input(list(inputs), [info.dtype for info in inputs.values()])
-        self._input, self._output = next(iter(inputs)), pick_name(sorted(outputs), output)
-        self._input_type = tf.as_dtype(inputs[self._input].dtype)
-        self.takes_float64 = self._input_type == tf.float64
-        self._output_type = tf.as_dtype(outputs[self._output].dtype)
+        metadata = Metadata.from_dict(self._document) if self._document else None
+        specs = {
+            key: tf.TensorSpec(tf.TensorShape(it.tensor_shape), it.dtype)
+            for key, it in sorted(inputs.items())
+        }
+        self.inputs, self._keys, self.has_input_order = base.named_inputs(specs, metadata)
+        first, self._output = next(iter(self.inputs.values())), pick_name(sorted(outputs), output)
+        self._input_type, self._output_type = first.dtype, tf.as_dtype(outputs[self._output].dtype)
         self._row_shape: tuple[int, ...] | None = None
-        self._fixed_size, shape = base.batch_and_example(tf.TensorShape(inputs[self._input].tensor_shape))
+        self._fixed_size, shape = base.batch_and_example(first.shape)
         exact = self._document is not None and self._signature == exports.LOGITS_SIGNATURE
         self.has_gradients = exact and exports.GRADIENTS_SIGNATURE in offered
         if self._document:
             self.padding = self._document.get("padding")
             self.precision = self._document.get("precision", self.precision)
-        metadata = Metadata.from_dict(self._document) if self._document else None
-        super().__init__(metadata, shape, False if exact else probabilities)
+        super().__init__(metadata, shape if len(specs) == 1 else None, False if exact else probabilities)
 
     def outputs(self, x: tf.Tensor) -> tf.Tensor:
         if self._row_shape is None:  # The first probe, which is eager, shows the shape of every later reply.
-            scores = self._ask_for_scores(base.to_input_type(x, self._input_type).numpy())
+            scores = self._ask_for_scores(*(each.numpy() for each in self._sent(x)))
             self._row_shape = scores.shape[1:]
             return tf.constant(scores)
         shape = [x.shape[0], *self._row_shape]
@@ -88,12 +90,16 @@ class ServedClassifier(Classifier):
         @tf.custom_gradient
         def remote(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
             def backward(weights: tf.Tensor) -> tf.Tensor:
-                return self._in_graph(ServedClassifier._ask_for_gradients, [x, weights], x.shape)
+                return self._in_graph(ServedClassifier._ask_for_gradients, [weights, *self._sent(x)], x.shape)
 
-            sent = base.to_input_type(x, self._input_type)
-            return self._in_graph(ServedClassifier._ask_for_scores, [sent], shape), backward
+            return self._in_graph(ServedClassifier._ask_for_scores, self._sent(x), shape), backward
 
         return remote(x)
+
+    def _sent(self, x: tf.Tensor) -> list[tf.Tensor]:
+        return (
+            list(self.layout.unpack(x).values()) if self.layout else [base.to_input_type(x, self._input_type)]
+        )
 
     def fingerprint(self) -> str:
         # The host is left out: the same model may come back on another port.
@@ -130,14 +136,21 @@ class ServedClassifier(Classifier):
         result = tf.numpy_function(send, tensors, tf.float32, stateful=True)
         return tf.ensure_shape(result, shape)
 
-    def _ask_for_scores(self, x: np.ndarray) -> np.ndarray:
-        dtype = np.dtype(self._output_type.as_numpy_dtype)
-        scores = self._ask(self._signature, {self._input: x}, self._output, dtype, self._row_shape)
+    def _ask_for_scores(self, *arrays: np.ndarray) -> np.ndarray:
+        dtype, inputs = np.dtype(self._output_type.as_numpy_dtype), dict(zip(self._keys, arrays, strict=True))
+        scores = self._ask(self._signature, inputs, self._output, dtype, self._row_shape)
         return scores.astype("float32", copy=False) if self._output_type.is_floating else scores
 
-    def _ask_for_gradients(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        inputs = {exports.INPUTS: x, exports.LOGIT_WEIGHTS: weights}
-        return self._ask(exports.GRADIENTS_SIGNATURE, inputs, exports.GRADIENTS, x.dtype, x.shape[1:])
+    def _ask_for_gradients(self, weights: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+        inputs = dict(zip(self._keys, arrays, strict=True)) | {exports.LOGIT_WEIGHTS: weights}
+        ask = functools.partial(
+            self._ask, exports.GRADIENTS_SIGNATURE, inputs, exports.GRADIENTS, weights.dtype
+        )
+        if not self.layout:
+            return ask(arrays[0].shape[1:])
+        gradients = np.zeros((len(weights), *self.layout.shape), "float32")
+        gradients[:, self.layout.is_real] = ask((int(self.layout.is_real.sum()),))
+        return gradients
 
     def _ask(
         self,
@@ -151,7 +164,7 @@ class ServedClassifier(Classifier):
         examples = next(iter(inputs.values()))
         if len(examples) == 0:
             return np.zeros((0, *(row_shape or ())), dtype)
-        fitting = max(1, _REQUEST_BYTES // (4 * math.prod(examples.shape[1:])))
+        fitting = max(1, _REQUEST_BYTES // (4 * sum(math.prod(each.shape[1:]) for each in inputs.values())))
         size = self._fixed_size or self._request_size or fitting
 
         def attempt(rows: slice | np.ndarray) -> np.ndarray:
