@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-type Split = tuple[Any, np.ndarray]  # The inputs are an array, or `ImagesOnDisk`.
+type Split = tuple[Any, np.ndarray]  # The inputs are an array, a DataFrame or `ImagesOnDisk`.
 
 MAX_VALUES = 4_000_000_000  # In one split: 16 GB as float32.
 _MOST_LISTED = 12
@@ -21,7 +21,8 @@ class Data:
 
     Attributes:
         train, test: `(x, y)` with float32 inputs and int32 class numbers, or None where the source lacks that
-            part. A source that isn't divided is all `train`.
+            part. A source that isn't divided is all `train`. For a table with text features, `x` is a
+            DataFrame of float32 and str columns.
         class_names: The name of each class number, if the source or the caller gave names.
         bounds: The range of valid inputs for images; None for tables and sequences.
         feature_names: A table's columns, in the order of `x`.

@@ -12,7 +12,7 @@ from swat_tf.core.progress import Lines, Progress
 from swat_tf.data.containers import Data, Stored, check_size, fitting_in_memory
 from swat_tf.data.examples import as_inputs, as_labels
 from swat_tf.data.on_disk import ImagesOnDisk
-from swat_tf.data.readers import catalog, class_lists, idx, images, npz, pixels, tables
+from swat_tf.data.readers import catalog, class_lists, idx, images, npz, pixels, sheets
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
 _SAMPLE_NAMES = ("fashionmnistsample", "fmnistsample")
@@ -42,15 +42,17 @@ def load(
     label_column: str | None = None,
     feature_columns: Sequence[str] | None = None,
     ignore_columns: Sequence[str] = (),
+    text_columns: Sequence[str] = (),
     data_dir: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Data:
     """Read a labelled data set. Nothing is unpickled.
 
     Args:
-        source: An `.npz` or `.csv` file; a folder of IDX files, of images by class, or with `train.csv` and
-            `test.csv`; "fashion-mnist-sample", which ships in the package; or a tensorflow-datasets name such
-            as "fashion-mnist", "mnist", "svhn", "cifar10" or "cifar100". A path that exists wins over a name.
+        source: An `.npz` file; a table (`.csv`, `.tsv`, `.txt`, `.xlsx` or `.parquet`); a folder of IDX
+            files, of images by class, or with tables named `train` and `test`; "fashion-mnist-sample", which
+            ships in the package; or a tensorflow-datasets name such as "fashion-mnist", "mnist", "svhn",
+            "cifar10" or "cifar100". A path that exists wins over a name.
         class_names: The classes in the order of a model's outputs, or the `Path` of a file that lists them.
             The source may lack some of them.
         test_only: Leave out the training part if there is a test part.
@@ -64,8 +66,11 @@ def load(
             that was trained on what swat-tf 0.1.0 read.
         on_disk: Leave decoded images in a temporary file, as `ImagesOnDisk`, so that memory stays level.
         label_column: A table's column of labels. By default, the one named label, class, target or y.
-        feature_columns: A table's input columns, in the model's order. By default, all the others.
-        ignore_columns: Columns to leave out of that default, such as an ID.
+        feature_columns: A table's input columns, in the model's order. By default, all the others but
+            those that only identify a row.
+        ignore_columns: Columns to leave out of that default.
+        text_columns: Columns to read as text, spelled as in the file, whatever they look like. If any feature
+            is text, the inputs are a DataFrame.
         data_dir: Where tensorflow-datasets keeps its data.
         progress: Called with (image files read, files in all, label).
 
@@ -87,11 +92,16 @@ def load(
             stored = catalog.read(_WELL_KNOWN.get(spelling, str(source)), data_dir, reading, test_only)
         elif path.suffix.lower() == ".npz":
             stored = npz.read(path)
-        elif table_files := tables.find(path):
-            stored = tables.read(table_files, label_column, feature_columns, ignore_columns, class_names)
+        elif table_files := sheets.find(path):
+            from swat_tf.data.readers import tables  # It imports pandas and Arrow.
+
+            stored = tables.read(
+                table_files, label_column, feature_columns, ignore_columns, text_columns, class_names
+            )
         elif path.is_file():
             raise ValueError(
-                f"{path} is not an .npz or .csv file. For images or IDX files, give their folder."
+                f"{path} is not an .npz, .csv, .tsv, .txt, .xlsx or .parquet file. For images or IDX files, "
+                "give their folder."
             )
         elif idx_files := idx.find(path):
             stored = idx.read(idx_files)
@@ -101,11 +111,15 @@ def load(
     raw = {"test": stored.splits["test"]} if test_only and "test" in stored.splits else stored.splits
     _check_parts(stored, source)
     # Text labels are numbered over every part, so that `test_only` can't change the order.
-    labels, names = number_classes([y for _, y in stored.splits.values()], stored.class_names, class_names)
+    is_table = stored.feature_names is not None
+    labels, names = number_classes(
+        [y for _, y in stored.splits.values()], stored.class_names, class_names, is_table
+    )
     numbers = dict(zip(stored.splits, labels, strict=True))
     with fitting_in_memory(source):
         splits = {
-            part: (_inputs(x, pixel_range, on_disk, source), numbers[part]) for part, (x, _) in raw.items()
+            part: (x if is_table else _inputs(x, pixel_range, on_disk, source), numbers[part])
+            for part, (x, _) in raw.items()
         }
     is_image = all(_is_image(x) for x, _ in raw.values())
     return Data(
@@ -133,7 +147,7 @@ def _check_parts(stored: Stored, source: object) -> None:
 
 
 def _is_8_bit_image(x: np.ndarray) -> bool:
-    return x.dtype == np.uint8 and x.ndim >= 3
+    return x.ndim >= 3 and x.dtype == np.uint8
 
 
 def _is_image(x: np.ndarray) -> bool:
@@ -162,12 +176,15 @@ MAX_CLASSES = 100_000
 
 
 def number_classes(
-    labels: list[np.ndarray], stored_names: Sequence[str] | None, wanted_names: Sequence[str] | None
+    labels: list[np.ndarray],
+    stored_names: Sequence[str] | None,
+    wanted_names: Sequence[str] | None,
+    is_table: bool = False,
 ) -> tuple[list[np.ndarray], tuple[str, ...] | None]:
     """Class numbers for each array of labels, and the classes' names if they have any.
 
-    Whole numbers from 0 up are kept, even with gaps: closing a gap would shift the classes of a test file
-    that lacks one.
+    Whole numbers that could be positions among a model's outputs are kept, even with gaps: closing a gap
+    would shift the classes of a test file that lacks one. Other numbers are codes, and become names.
     """
     labels = [_flatten(y) for y in labels]
     names = stored_names if wanted_names is None else wanted_names
@@ -183,12 +200,18 @@ def number_classes(
             labels = [np.array(stored_names)[as_labels(y, len(y), len(stored_names))] for y in labels]
     elif names is None:
         values = np.unique(np.concatenate(labels))
-        if values[0] < 0 or values[-1] >= MAX_CLASSES:
-            # Codes such as −1 and 1 can't be outputs' positions, so they become names.
+        if _are_codes(values, is_table):
             return number_classes(labels, None, [_spell(value) for value in values])
     elif all(name.lstrip("-").isdecimal() for name in names):
         labels = [np.array([_spell(value) for value in y]) for y in labels]
     return [as_labels(y, len(y), len(names) if names else MAX_CLASSES, names) for y in labels], names
+
+
+def _are_codes(values: np.ndarray, is_table: bool) -> bool:
+    """Such as −1 and 1, years, or a table's 200 and 404. `values` are distinct and rising."""
+    if is_table and values[-1] >= 100 and len(values) < values[-1] / 2:
+        return True
+    return bool(not 0 <= values[0] <= 1000 or values[-1] >= MAX_CLASSES)
 
 
 def _flatten(y: np.ndarray) -> np.ndarray:

@@ -1,232 +1,242 @@
-"""CSV tables of numeric features and labels, as spreadsheets save them."""
+"""Chooses a table's labels and features, and gives each column one kind across the parts."""
 
-import collections
-import csv
-import itertools
 import re
-from collections.abc import Sequence
+import unicodedata
+import warnings
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from swat_tf.data.containers import Stored
+from swat_tf.data.readers import cells, sheets
+from swat_tf.data.readers.cells import Column
+from swat_tf.data.readers.sheets import Sheet
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SUFFIXES = (".csv", ".tsv")
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
-
-
-def find(path: Path) -> dict[str, Path]:
-    """The file of each part: `path` itself, or a folder's train.csv and test.csv."""
-    if path.is_file():
-        return {"train": path} if path.suffix.lower() in _SUFFIXES else {}
-    files = {file.stem.lower(): file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES}
-    return {part: files[part] for part in ("train", "test") if part in files}
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?id|id[ _.-].*|index|idx|row([ _]?(number|num|no))?|n[or]\.?|#)|.*[a-z]I[dD]"
+)
+# In fewer rows, a real feature may count up or never repeat by chance.
+_SIZEABLE = 20
 
 
 def read(
-    files: dict[str, Path],
+    files: dict[str, list[Path]],
     label_column: str | None,
     feature_columns: Sequence[str] | None,
     ignore_columns: Sequence[str],
+    text_columns: Sequence[str],
     class_names: Sequence[str] | None,
 ) -> Stored:
-    splits = {}
-    for part, path in files.items():
-        table = read_sheet(path)
-        label = _label_column(table, path) if label_column is None else _column(label_column, table, path)
-        if feature_columns is None:
-            left_out = {label, *(_column(name, table, path) for name in ignore_columns)}
-            feature_columns = [name for name in table.columns if name not in left_out]
-        features = [_column(name, table, path) for name in feature_columns]
-        if not features or label in features:
-            raise ValueError(f"{path} needs feature columns apart from its labels, {label!r}.")
-        y = _labels(table[label], path, class_names)
-        columns = [_numbers(table[name], table.attrs["decimal"], path) for name in features]
-        splits[part] = np.stack(columns, axis=1), y
-    return Stored(splits, feature_names=tuple(feature_columns or ()))
+    labelled = _choose_files(files, label_column)
+    labels = list(labelled.values())
+    first = labels[0].sheet
+    forced = {_column(name, first).name for name in text_columns}
+    if feature_columns is None:
+        left_out = {labels[0].name, *(_column(name, first).name for name in ignore_columns)}
+        feature_columns = _without_ids([name for name in first.table if name not in left_out], first, forced)
+    features = {name: [_column(name, label.sheet) for label in labels] for name in feature_columns}
+    if not features or any(parts[0].name == labels[0].name for parts in features.values()):
+        raise ValueError(f"{first.path} needs feature columns apart from its labels, {labels[0].name!r}.")
+    if len(features) < len(feature_columns):
+        raise ValueError(f"`feature_columns` must not repeat a name. Received: {list(feature_columns)}.")
+    ys = _labels(labels, class_names, labels[0].name in forced)
+    xs = _inputs(features, [label.sheet for label in labels], forced)
+    splits = dict(zip(labelled, zip(xs, ys, strict=True), strict=True))
+    return Stored(splits, feature_names=tuple(features))
 
 
-def _column(name: str, table: pd.DataFrame, path: Path) -> str:
-    if name in table.columns:
-        return name
-    alike = [column for column in table.columns if column.casefold() == name.strip().casefold()]
+def _choose_files(files: dict[str, list[Path]], label_column: str | None) -> dict[str, Column]:
+    """The labels of each part, from the first of its files that has any."""
+    names = _LABEL_NAMES if label_column is None else (label_column.strip().casefold(),)
+    labelled = {}
+    for part, paths in files.items():
+        for path in paths:
+            sheet = sheets.read(path, names)
+            if part == "train" or any(name.casefold() in names for name in sheet.table):
+                break
+        labelled[part] = _label_column(sheet) if label_column is None else _column(label_column, sheet)
+        if others := [other.name for other in paths if other != path]:
+            warnings.warn(f"Read {path} as the {part} part, and left out {', '.join(others)}.", stacklevel=4)
+    return labelled
+
+
+def _column(name: str, sheet: Sheet) -> Column:
+    if name in sheet.table:
+        return Column(sheet, name)
+    alike = [column for column in sheet.table if _folded(column) == _folded(name)]
     if len(alike) != 1:
-        raise ValueError(f"{path} has no column {name!r}. {_header(table)}")
-    return alike[0]
+        raise ValueError(f"{sheet.path} has no column {name!r}. {_header(sheet)}")
+    return Column(sheet, alike[0])
 
 
-def _label_column(table: pd.DataFrame, path: Path) -> str:
-    found = [name for name in table.columns if name.casefold() in _LABEL_NAMES]
-    y_is_coordinate = len(found) > 1 or (len(table.columns) > 2 and "x" in table.columns.str.casefold())
+def _label_column(sheet: Sheet) -> Column:
+    names = sheet.table.columns
+    found = [name for name in names if name.casefold() in _LABEL_NAMES]
+    y_is_coordinate = len(found) > 1 or (len(names) > 2 and "x" in names.str.casefold())
     if y_is_coordinate:
         found = [name for name in found if name.casefold() != "y"]
     if len(found) != 1:
         raise ValueError(
-            f"Say which column of {path} holds the labels, with `label_column`. {_header(table)}"
+            f"Say which column of {sheet.path} holds the labels, with `label_column`. {_header(sheet)}"
         )
-    return found[0]
+    return Column(sheet, found[0])
 
 
-def _header(table: pd.DataFrame) -> str:
-    names = [repr(name) for name in table.columns]
+def _header(sheet: Sheet) -> str:
+    names = [repr(name) for name in sheet.table]
     shown = names if len(names) <= 12 else [*names[:8], "...", *names[-3:]]
     return f"Its header row, which must name the columns, reads: {', '.join(shown)}."
 
 
-def _numbers(column: pd.Series, decimal: str, path: Path) -> np.ndarray:
-    import pandas as pd
-
-    _refuse(column.isna(), column, path, "Fill it in, or delete the row.")
-    cells = column
-    if decimal == "," and pd.api.types.infer_dtype(column) == "string":
-        advice = "A point may separate thousands here. Remove those, or save with commas between the cells."
-        _refuse(column.str.fullmatch(r"[-+]?[\d.]*\.[\d,]+\s*"), column, path, advice)
-        cells = column.str.replace(",", ".")
-    with np.errstate(over="ignore"):
-        values = pd.to_numeric(cells, errors="coerce").to_numpy("float32", na_value=np.nan)
-    advice = (
-        "A feature must be a finite number, with no unit or thousands separator and one kind of decimal "
-        "mark. Encode categories as numbers, or leave the column out with `ignore_columns`."
-    )
-    _refuse(~np.isfinite(values), column, path, advice)
-    return values
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
-def _labels(column: pd.Series, path: Path, class_names: Sequence[str] | None) -> np.ndarray:
-    import pandas as pd
-
-    _refuse(column.isna(), column, path, "Every row needs a label. Delete totals and notes under the table.")
-    text = column.astype(str).str.strip()
-    numbers = pd.to_numeric(text, errors="coerce")
-    if numbers.notna().all():
-        _refuse(numbers % 1 != 0, column, path, "A label must be a whole number or a name.")
-        return numbers.to_numpy("int64")
-    if class_names is None:
-        advice = "Correct it. If it is a class, list all the classes in `class_names`."
-        if numbers.notna().mean() > 0.5:
-            _refuse(numbers.isna(), column, path, f"The other labels are numbers. {advice}")
-        _refuse(text.str.fullmatch(r"(?i)#?n/a|nan|null|\?|-"), column, path, f"It looks missing. {advice}")
-        if text.iloc[-1].casefold() in ("total", "totals", "sum") and (text == text.iloc[-1]).sum() == 1:
-            _refuse(text == text.iloc[-1], column, path, "Delete the row of totals.")
-        spelling = text.groupby(text.str.normalize("NFKC").str.casefold().str.rstrip(".")).transform("first")
-        _refuse(text != spelling, column, path, f"An earlier label is spelled almost alike. {advice}")
-    return text.to_numpy(str)
-
-
-def _refuse(wrong: pd.Series | np.ndarray, column: pd.Series, path: Path, advice: str) -> None:
-    if wrong.any():
-        cells = column[wrong]
-        found = "is empty" if cells.isna().iloc[0] else f"holds {str(cells.iloc[0])!r}"
-        raise ValueError(f"{path}, row {cells.index[0]}: column {column.name!r} {found}. {advice}")
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-MAX_BYTES = 4_000_000_000
-_ROWS_TO_INSPECT = 200
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_DECIMAL_POINT = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
-_MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
-
-type Rows = list[list[str]]
-
-
-def read_sheet(path: Path) -> pd.DataFrame:
-    """The table under the header, indexed by row number as a spreadsheet shows it.
-
-    Empty cells are NaN. `attrs["decimal"]` is the decimal mark, by which to read numbers in columns of text.
-    """
-    import pandas as pd
-
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is over the limit of {MAX_BYTES:,} bytes. Use fewer rows, or an .npz file.")
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = list(itertools.islice(file, _ROWS_TO_INSPECT))
-        separator, rows = _split(lines)
-        header = _header_row(rows, path)
-        decimal = _decimal_mark(rows[header + 1 :], separator)
-        table = pd.read_csv(
-            path,
-            sep=separator,
-            decimal=decimal,
-            encoding="utf-8-sig",
-            names=range(max(map(len, rows[header:]))),
-            skiprows=header + 1,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
+def _without_ids(names: list[str], sheet: Sheet, forced: Collection[str]) -> list[str]:
+    """A model would learn such a column by heart, and in a sorted file it gives the label away."""
+    ids = [name for name in names if name not in forced and _is_id(Column(sheet, name))]
+    for name in ids:
+        warnings.warn(
+            f"Left out column {name!r} of {sheet.path}: it differs in every row, as an ID does. To keep it, "
+            "list it in `feature_columns`.",
+            stacklevel=4,
         )
-    except UnicodeDecodeError:
-        raise ValueError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise ValueError(f"{path} is not a regular table: {str(error).strip()}") from None
-    table.index += header + 2
-    table = _name_columns(table.dropna(how="all"), rows[header], path)
-    table.attrs["decimal"] = decimal
-    return table
+    return [name for name in names if name not in ids]
 
 
-def _split(lines: list[str]) -> tuple[str, Rows]:
-    """The separator under which most rows agree on a width, and the rows' cells. Commas lose ties."""
+def _is_id(column: Column) -> bool:
+    rows, is_named = len(column.sheet.table), _ID_NAME.fullmatch(column.name)
+    if rows < (2 if is_named else _SIZEABLE):
+        return False
+    text = column.text()
+    if is_named:
+        has_fractions = cells.matches(text, r"[-+]?\d*[.,]\d*[1-9]\d*").any()
+        return _is_distinct(text) and not has_fractions
+    if (start := text[0].as_py()) in ("0", "1") and text[-1].as_py() == str(int(start) + rows - 1):
+        return bool(text.equals(pa.chunked_array([np.arange(rows) + int(start)]).cast(pa.string())))
+    # The first rows settle most columns cheaply.
+    return _is_distinct(text[:1000]) and cells.holds_text([column]) and _is_distinct(text)
 
-    def agreement(candidate: tuple[str, Rows]) -> int:
-        widths = collections.Counter(len(row) for row in candidate[1] if len(row) > 1)
-        return max(widths.values(), default=0)
 
-    candidates = [
-        (
-            mark,
-            [
-                [cell.strip() for cell in row]
-                for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)
-            ],
-        )
-        for mark in "\t;|,"
+def _is_distinct(text: pa.ChunkedArray) -> bool:
+    return len(text.unique()) == len(text)
+
+
+def _inputs(features: dict[str, list[Column]], parts: list[Sheet], forced: Collection[str]) -> list[Any]:
+    """A float32 array for each part, or a DataFrame if any feature is text."""
+    numeric = {
+        name: columns
+        for name, columns in features.items()
+        if columns[0].name not in forced and not cells.holds_text(columns)
+    }
+    marks = [
+        cells.decimal_mark(sheet, [columns[at].name for columns in numeric.values()])
+        for at, sheet in enumerate(parts)
     ]
-    return max(candidates, key=agreement)
+    # A short test file may not show its mark, but one program saved both.
+    shown = {sheet.separator: mark for sheet, mark in zip(parts, marks, strict=True) if mark}
+    marks = [mark or shown.get(sheet.separator) for sheet, mark in zip(parts, marks, strict=True)]
+    values = [
+        _numbers(columns, marks)
+        if name in numeric
+        else [pd.array(cells.composed(column.text()), dtype="str") for column in columns]
+        for name, columns in features.items()
+    ]
+    if len(numeric) == len(features):
+        return [np.stack(part, axis=1) for part in zip(*values, strict=True)]
+    return [pd.DataFrame(dict(zip(features, part, strict=True))) for part in zip(*values, strict=True)]
 
 
-def _header_row(rows: Rows, path: Path) -> int:
-    """The first row about as full as most rows are. Titles and notes above it fill a cell or two."""
-    filled = [sum(map(bool, row)) for row in rows]
-    usual = collections.Counter(count for count in filled[::-1] if count > 1).most_common(1)
-    if not usual:
-        raise ValueError(f"{path} has no table: expected columns separated by commas, semicolons or tabs.")
-    return next(number for number, count in enumerate(filled) if count > max(1, usual[0][0] / 2))
-
-
-def _decimal_mark(rows: Rows, separator: str) -> str:
-    """1,234 or 1.234 settles nothing. Where it has the other mark it stays text, and is refused by name."""
-    cells = [cell for row in rows for cell in row if not _MAY_BE_THOUSANDS.fullmatch(cell)]
-    if any(map(_DECIMAL_COMMA.fullmatch, cells)):
-        return ","
-    # Spreadsheets separate with semicolons where a point separates thousands.
-    doubtful = any("." in cell and _MAY_BE_THOUSANDS.fullmatch(cell) for row in rows for cell in row)
-    return "," if separator == ";" and doubtful and not any(map(_DECIMAL_POINT.fullmatch, cells)) else "."
-
-
-def _name_columns(table: pd.DataFrame, header: list[str], path: Path) -> pd.DataFrame:
-    if table.empty:
-        raise ValueError(f"{path} has a header but no examples.")
-    names = dict.fromkeys(table.columns, "") | dict(enumerate(header))
-    # An unnamed first column is the row index that pandas and R write. As a feature it could leak the label.
-    if names[0] in ("", "Unnamed: 0") and table[0].is_unique:
-        del names[0]
-    for column in [column for column, name in names.items() if not name]:
-        if (row := table[column].first_valid_index()) is not None:
-            raise ValueError(
-                f"{path}, row {row}: column {column + 1} has a value but no name. Name the column, and "
-                "remove any notes above the header."
+def _numbers(parts: list[Column], marks: list[str | None]) -> list[np.ndarray]:
+    exact = [cells.numbers(column, mark) for column, mark in zip(parts, marks, strict=True)]
+    with np.errstate(over="ignore"):
+        rounded = [values.astype("float32") for values in exact]
+    for column, values in zip(parts, rounded, strict=True):
+        if (wrong := ~np.isfinite(values)).any():
+            column.refuse(
+                wrong,
+                "Write a finite number there, with the file's decimal mark and no unit, currency sign or "
+                "date. Otherwise list the column in `text_columns` if it holds categories, or leave it out "
+                "with `ignore_columns`."
+                if column.text()[int(wrong.argmax())].as_py()
+                else "Fill it in, delete the row, or leave the column out with `ignore_columns`.",
             )
-        del names[column]
-    if repeated := [name for name, count in collections.Counter(names.values()).items() if count > 1]:
-        raise ValueError(f"{path} has several columns named {repeated[0]!r}. Give each its own name.")
-    return table[list(names)].rename(columns=names)
+    if all((values == values.round()).all() for values in exact):
+        for column, before, after in zip(parts, exact, rounded, strict=True):
+            column.refuse(
+                before != after,
+                "float32 would round this whole number. Use a larger unit or count from a nearer start, list "
+                "the column in `text_columns` if it holds codes, or leave it out with `ignore_columns`.",
+            )
+    return rounded
+
+
+def _labels(parts: list[Column], class_names: Sequence[str] | None, is_text: bool) -> list[np.ndarray]:
+    """Each part's labels: whole numbers, or names with one spelling for each class."""
+    known = [str(name) for name in (() if class_names is None else class_names)]
+    spellings, places = _distinct(parts)
+    names = np.array(spellings.to_pylist(), str)
+
+    def refuse(wrong: np.ndarray, advice: str) -> None:
+        for column, place in zip(parts, places, strict=True):
+            column.refuse(wrong[place], advice)
+
+    refuse(names == "", "Every row needs a label. Delete rows of units, totals and notes.")
+    is_number = cells.are_numbers(spellings)
+    if is_number.all() and not is_text and not set(names) <= set(known):
+        return [_whole_numbers(column) for column in parts]
+    if cells.matches(spellings, "true|false").all() and not known:
+        # Each format spells them in its own way.
+        names = np.strings.capitalize(names)
+    counts = np.bincount(np.concatenate(places))
+    if not known:
+        advice = "Correct it. If it is a class, list all the classes in `class_names`."
+        if not is_text and counts[is_number].sum() > counts.sum() / 2:
+            refuse(~is_number, f"The other labels are numbers. {advice}")
+        refuse(cells.matches(spellings, r"#?n/a|nan|null|\?|-"), f"It looks missing. {advice}")
+        is_last = np.isin(np.arange(len(names)), [place[-1] for place in places])
+        is_total = cells.matches(spellings, "totals?|sum") & is_last & (counts <= len(parts))
+        refuse(is_total, "Delete the row of totals.")
+        folded = [_folded(name) for name in names]
+        is_alike = np.array([name.endswith(".") and name.rstrip(".") in folded for name in folded])
+        refuse(is_alike, f"Another label is spelled almost alike. {advice}")
+    names = _one_spelling(names, counts, known, parts[0])
+    return [names[place] for place in places]
+
+
+def _distinct(parts: list[Column]) -> tuple[pa.ChunkedArray, list[np.ndarray]]:
+    """The different cells in order of appearance, and where each row's cell is among them."""
+    texts = [cells.composed(column.text()) for column in parts]
+    found = pa.chunked_array([chunk for text in texts for chunk in text.chunks]).unique()
+    return pa.chunked_array([found]), [pc.index_in(text, found).to_numpy() for text in texts]
+
+
+def _whole_numbers(column: Column) -> np.ndarray:
+    is_plain = cells.matches(column.text(), r"\d+").all()
+    values = cells.numbers(column, "." if is_plain else cells.decimal_mark(column.sheet, [column.name]))
+    is_whole = (values == values.round()) & (abs(values) < 2**53)
+    column.refuse(~is_whole, "A label must be a whole number or a name.")
+    return values.astype("int64")
+
+
+def _one_spelling(names: np.ndarray, counts: np.ndarray, known: list[str], column: Column) -> np.ndarray:
+    """`Yes` is `yes`, as `known` or else most rows spell it, unless `known` tells the two apart."""
+    chosen: dict[str, str] = {}
+    for name in known or names[np.argsort(-counts, kind="stable")].tolist():
+        chosen.setdefault(_folded(name), name)
+    listed = set(known)
+    merged = [name if name in listed else chosen.get(_folded(name), name) for name in names.tolist()]
+    changed = [(old, new) for old, new in zip(names.tolist(), merged, strict=True) if old != new]
+    if changed and not known:
+        warnings.warn(
+            f"In column {column.name!r}, labels that differ only in case are one class: {changed[0][0]!r} "
+            f"was read as {changed[0][1]!r}. To keep them apart, list all the classes in `class_names`.",
+            stacklevel=5,
+        )
+    return np.array(merged)
