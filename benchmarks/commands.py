@@ -25,3 +25,13 @@ def serving(folder):
             yield psutil.Process(server.pid), *(server.stdout.readline().split()[1] for _ in range(2))
         finally:
             server.terminate()
+
+
+def peak_gigabytes(*arguments):
+    """Through a small process, because a child's peak starts at the size of its parent."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", launcher, PROGRAM, *map(str, arguments)]
+    return int(subprocess.check_output(line)) * 1024 / 1e9

@@ -87,24 +87,14 @@ def write_photos(folder, count):
     return folder
 
 
-def peak_gigabytes(*arguments):
-    """Through a small process, because a child's peak starts at the size of its parent."""
-    launcher = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    line = [sys.executable, "-c", launcher, commands.PROGRAM, *map(str, arguments)]
-    return int(subprocess.check_output(line)) * 1024 / 1e9
-
-
 def memory(options, folder):
     print("| Photos | `train`, GB | `evaluate`, GB |\n|---|---|---|")
     for count in (500, 5000):
         data = ("--data", write_photos(folder / str(count), count), "--epsilon", "4/255", "--max-examples", 8)
         model = folder / f"model-{count}"
         peaks = [
-            peak_gigabytes("train", *data, "--epochs", 1, "--output", model),
-            peak_gigabytes("evaluate", model, *data, "--attacks", "quick"),
+            commands.peak_gigabytes("train", *data, "--epochs", 1, "--output", model),
+            commands.peak_gigabytes("evaluate", model, *data, "--attacks", "quick"),
         ]
         print(f"| {count:,} | {peaks[0]:.2f} | {peaks[1]:.2f} |", flush=True)
 

@@ -141,8 +141,10 @@ def with_text_columns(table: pd.DataFrame, build: Callable[[tuple[int]], keras.M
     """
     texts = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
     inputs = {
-        name: keras.Input((), dtype="string" if name in texts else "float32", name=f"column_{place}")
-        for place, name in enumerate(table)
+        name: keras.Input(
+            (), dtype="string" if name in texts else "float32", name=None if "/" in name else name
+        )
+        for name in table
     }
     parts = []
     if (numbers := table.drop(columns=texts).astype(float)).size:

@@ -51,12 +51,18 @@ def run(exported, server, tmp_path, monkeypatch):
     return lambda page: manual.run(ROOT / page, server)
 
 
-@pytest.mark.parametrize(("name", "least_clean"), [("own_model", 0.6), ("tabular", 0.85)])
-def test_example(name, least_clean, tmp_path, monkeypatch):
+def test_the_example_of_ones_own_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    result = runpy.run_path(ROOT / "examples" / f"{name}.py")["result"]
+    result = runpy.run_path(ROOT / "examples" / "own_model.py")["result"]
     assert result.complete
-    assert result.clean_accuracy > least_clean
+    assert result.clean_accuracy > 0.6
+
+
+def test_the_example_table_gains_robust_recall_at_little_cost():
+    before, after = runpy.run_path(ROOT / "examples" / "tabular.py")["results"].values()
+    assert before.reliable and after.reliable
+    assert after.robust_recall > before.robust_recall + 0.15
+    assert after.clean_accuracy > max(before.clean_accuracy - 0.05, 0.7)
 
 
 def test_the_example_gate_stops_a_release(exported, tmp_path):

@@ -111,11 +111,13 @@ class Layout:
     Attributes:
         form: What the user's examples came as.
         is_split: Whether the model takes each field as an input of its own. If not, it takes the row itself.
+        given_shapes: Of one example as it came, which may lack an axis of length 1 that the model declares.
     """
 
     fields: tuple[Field, ...]
     form: Form
     is_split: bool = False
+    given_shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -173,6 +175,8 @@ class Layout:
         columns = {field.name: field.decoded(flat[:, self.spans[field.name]]) for field in self.fields}
         if self.form == "frame":
             return pd.DataFrame({name: values.reshape(len(x)) for name, values in columns.items()})
+        for name, shape in self.given_shapes.items():
+            columns[name] = columns[name].reshape(len(x), *shape)
         return columns if self.form == "dict" else list(columns.values())
 
     def to_dict(self) -> dict[str, Any]:

@@ -150,10 +150,10 @@ class Threat:
                 )
 
     @property
-    def rounding(self) -> float:
+    def rounding(self) -> np.ndarray:
         """How far past the bounds float32 arithmetic, as in resizing an image, can carry a valid input."""
-        limits = np.abs(np.concatenate([bound.ravel() for bound in self.arrays()[1:]]))
-        return 1e-6 * float(limits[np.isfinite(limits)].max(initial=0))
+        lower, upper = (np.where(np.isfinite(bound), np.abs(bound), 0) for bound in self.arrays()[1:])
+        return np.float32(1e-6) * np.maximum(lower, upper)
 
     def check_inputs(self, x: np.ndarray) -> None:
         """Refuses examples that an attack would have to clip: that would measure another problem."""

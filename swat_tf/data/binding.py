@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from swat_tf.core import budgets
-from swat_tf.core.layout import Field, Layout
+from swat_tf.core.layout import EXACT, Field, Layout
 from swat_tf.core.rules import Choice, Rules
 from swat_tf.core.threat import Threat
 
@@ -98,10 +98,15 @@ def check(rows: np.ndarray, layout: Layout, threat: Threat) -> None:
     epsilon, lower, upper = (np.broadcast_to(each, layout.shape).ravel() for each in threat.arrays())
     if rules:
         epsilon = (np.maximum(rules.down, rules.up) * ~rules.relative).ravel()
-    lowest, highest = flat.min(axis=0), flat.max(axis=0)
+    lowest, highest, slack = (
+        flat.min(axis=0),
+        flat.max(axis=0),
+        np.broadcast_to(threat.rounding, layout.shape).ravel(),
+    )
+    is_outside = (lowest < lower - slack) | (highest > upper + slack)
     for field in layout.fields:
         span = layout.spans[field.name]
-        if np.any((lowest < lower - threat.rounding)[span] | (highest > upper + threat.rounding)[span]):
+        if is_outside[span].any():
             raise ValueError(
                 f"{field.name!r} ranges from {lowest[span].min():.9g} to {highest[span].max():.9g}, outside "
                 f"the bounds ({lower[span].min():g}, {upper[span].max():g}). Rescale it, or pass its true "
@@ -216,13 +221,11 @@ def _bounds(threat: Threat, layout: Layout, covered: np.ndarray) -> tuple[np.nda
         )
     for field in layout.fields:
         if not field.is_real and field.values is None:
-            span = layout.spans[field.name]
-            info = np.iinfo("uint8" if field.dtype == "bool" else field.dtype)
-            most = 1 if field.dtype == "bool" else min(info.max, 2**24)
-            lower[span], upper[span] = (
-                lower[span].clip(min=max(info.min, -most - 1)),
-                upper[span].clip(max=most),
-            )
+            span, info = layout.spans[field.name], np.iinfo("uint8" if field.dtype == "bool" else field.dtype)
+            if info.min > -EXACT:
+                lower[span] = lower[span].clip(min=info.min)
+            if info.max < EXACT:
+                upper[span] = upper[span].clip(max=1 if field.dtype == "bool" else info.max)
     return lower, upper
 
 

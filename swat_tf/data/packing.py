@@ -90,6 +90,9 @@ class Packing:
             raise ValueError(
                 f"The model takes {missing[:10]}, which the data lacks. It has {[*columns][:20]}."
             )
+        layout = copy.replace(
+            layout, given_shapes={name: np.shape(columns[name])[1:] for name in layout.names}
+        )
         threat.check_columns(layout.names)
         layout, categories = binding.with_categories(
             layout.including(columns), threat, columns, self.categories

@@ -1,5 +1,6 @@
 """Inlines and copies traced graphs, which TensorFlow has no public way to do."""
 
+import contextlib
 import itertools
 from typing import Any
 
@@ -18,6 +19,8 @@ def has_calls(function: Any) -> bool:
 
 def flattened(function: Any) -> Any | None:
     """A copy of a concrete function as one graph, or None if it can't be made."""
+    # Lookup tables leave a None there, which TensorFlow would warn that it can't copy.
+    function.graph.clear_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
     try:
         flat = _inlined(function)
         has_custom_gradient = any(op.type == "IdentityN" for op in flat.graph.get_operations())
@@ -30,10 +33,12 @@ def flattened(function: Any) -> Any | None:
 
 
 def _inlined(function: Any) -> Any:
-    try:
-        return convert_to_constants.convert_variables_to_constants_v2(function, **_INLINING)
-    except ValueError, tf.errors.OpError:  # It holds a lookup table, or changes its variables, so they stay.
-        return _with_variables_inlined(function)
+    """Its variables stay if it changes them, or if it holds a lookup table, which freezing cuts loose."""
+    with contextlib.suppress(ValueError, tf.errors.OpError):
+        frozen = convert_to_constants.convert_variables_to_constants_v2(function, **_INLINING)
+        if len(frozen.inputs) - len(frozen.captured_inputs) == 1:
+            return frozen
+    return _with_variables_inlined(function)
 
 
 def _with_variables_inlined(function: Any) -> Any:
