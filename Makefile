@@ -54,7 +54,7 @@ bench: install $(if $(BENCH_PEERS),,peers)
 	@$(BIN)/python benchmarks/features.py
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 import swat_tf
 from swat_tf.storage import atomic
@@ -17,7 +18,10 @@ from tests.storage.kinds import KINDS, MODEL, watching
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
     root = tmp_path_factory.mktemp("killed")
-    code = "import sys; from tests.storage.kinds import kill_all_halfway; kill_all_halfway(*sys.argv[1:])"
+    code = f"""from tests.storage.kinds import *
+import sys
+tf.config.optimizer.set_experimental_options({tf.config.optimizer.get_experimental_options()})
+kill_all_halfway(*sys.argv[1:])"""
     run = subprocess.run([sys.executable, "-c", code, root, *KINDS], cwd=Path(__file__).parents[2])
     assert run.returncode == -signal.SIGKILL
     return root
