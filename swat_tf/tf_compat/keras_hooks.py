@@ -59,6 +59,34 @@ class ShardedModel(keras.Model):
             data_batch = self.distribute_strategy.experimental_local_results(next(batches))[0]
         super()._maybe_symbolic_build(data_batch=data_batch)
 
+    def _make_function(self, step_function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Traces once, for the declared shapes. Keras traces for a full batch, and again for a short one."""
+        run = super()._make_function(step_function)
+        if self.run_eagerly or self.steps_per_execution != 1:
+            return run
+        step = tf.function(lambda data: run([data]), autograph=False)
+        traced: list[Any] = []
+
+        def function(iterator: Any) -> Any:
+            if not isinstance(iterator, tf.distribute.DistributedIterator):
+                return run(iterator)
+            if (declared := iterator.element_spec) not in traced:
+                if not _has_example_shapes(declared):
+                    return run(iterator)
+                step.get_concrete_function(declared)
+                traced.append(declared)
+            if not (batch := iterator.get_next_as_optional()).has_value():
+                raise StopIteration
+            return step(batch.get_value())
+
+        return function
+
+
+def _has_example_shapes(declared: Any) -> bool:
+    """`numpy_function` and decoders leave them open."""
+    specs = tf.nest.flatten(declared, expand_composites=True)
+    return all(isinstance(spec, tf.TensorSpec) and spec.shape[1:].is_fully_defined() for spec in specs)
+
 
 class NoTrialFiles:
     """Keeps an oracle from writing a file for each trial, which a kill can tear."""

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import keras
 import numpy as np
@@ -71,6 +72,15 @@ def test_two_processes_learn_what_one_does_and_only_the_chief_writes(tmp_path):
         np.testing.assert_allclose(learnt, single.classifier.get_weights()[0], atol=1e-5)
     assert {path.name for path in (tmp_path / "0").iterdir()} == {"model.keras", "export", "run"}
     assert not (tmp_path / "1").exists()
+
+
+def test_a_short_last_batch_needs_no_second_trace(monkeypatch):
+    with two_replicas().scope():
+        model = wrap(mlp(), "natural")
+    monkeypatch.setattr(model, "train_step", step := mock.Mock(wraps=model.train_step))
+    fit(model, X[:9], Y[:9], batch_size=8)
+    assert model.optimizer.iterations.numpy() == 2
+    assert step.call_count == two_replicas().num_replicas_in_sync
 
 
 def test_a_classifier_made_outside_the_scope_is_refused():
