@@ -139,7 +139,7 @@ class Preset:
         return copy.replace(self, method_options=options, given=self.given.union(today), **chosen)
 
     def build_classifier(self, data: Data) -> keras.Model:
-        """A new network for `data`. It standardises the features of tables and sequences, and encodes text."""
+        """A new network for `data`. It standardises tables and sequences, and encodes text."""
         options = dict(self.network_options)
         table = data.train and data.train[0]
         if isinstance(table, pd.DataFrame) and not all(map(pd.api.types.is_numeric_dtype, table.dtypes)):

@@ -29,7 +29,7 @@ BUDGETS = {
 
 
 def payments(count=300, seed=0):
-    """An input of every kind: real, whole, text, a code, one-hot, and a whole number too large for float32."""
+    """An input of every kind: real, whole, text, a code, one-hot, and an integer too large for float32."""
     rng = np.random.default_rng(seed)
     return {
         "amount": rng.uniform(0, 200, count).astype("float32"),
