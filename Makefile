@@ -4,7 +4,7 @@ LOCK := requirements.lock
 # uv finds or downloads the right Python. Where it isn't installed, it gets an environment of its own.
 UV := $(or $(shell command -v uv),.venv-uv/bin/uv)
 
-.PHONY: install lock demo reproduce peers bench test lint
+.PHONY: install lock demo reproduce peers bench test test-gpu lint
 
 install: .venv/installed
 
@@ -55,6 +55,10 @@ bench: install $(if $(BENCH_PEERS),,peers)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# Needs a GPU, and TensorFlow's CUDA libraries: pip install ".[cuda]" into .venv.
+test-gpu: install
+	DEVICE=$(DEVICE) $(BIN)/pytest checks/test_gpu.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,18 +14,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from swat_tf import classifiers
 from swat_tf.classifiers.traces import Graphs, View, graphs_for
-from swat_tf.core import objectives, reach, seeds
+from swat_tf.core import devices, objectives, reach, seeds
 from swat_tf.core.checks import whole_number
 from swat_tf.core.goal import Goal
 from swat_tf.core.pacing import Pace
 from swat_tf.core.progress import Lines, Progress
 from swat_tf.core.task import Task
 from swat_tf.core.threat import Threat
-from swat_tf.data import binding, held_out, sequences, stream
+from swat_tf.data import coverage, held_out, sequences, stream
 from swat_tf.data.packing import Packing
 from swat_tf.data.sampling import random_order
 from swat_tf.data.stream import Examples
@@ -115,20 +116,29 @@ class Session(contextlib.ExitStack):
         threat = classifier.threat_at(epsilon, options.norm, options.bounds, **wanted)
         names = classifier.metadata.class_names if options.class_names is None else options.class_names
         self.class_names = None if names is None else tuple(map(str, names))
-        self.data = source = stream.Source(x, y, threat, classifier.input_shape, most, classifier.packing)
+        # A function doesn't say what it takes, and must take what its twin does.
+        follows_twin = twin and not classifier.inputs and twin.packing.has_several_inputs
+        packing = twin.packing if twin and follows_twin else classifier.packing
+        self.data = source = stream.Source(x, y, threat, classifier.input_shape, most, packing)
+        coverage.check_order(x, source.packing, threat, options.bounds is not RECORDED)
+        self._coverage = coverage.remarks(threat, source.packing, classifier.metadata.details)
+        self._table = x if isinstance(x, pd.DataFrame) else None
         if pace and (self._workspace or not (source.in_memory or most)):
             raise ValueError(
                 "`time_budget` draws its own sample, so it can't resume in a `directory`, and needs "
                 "`max_examples` with a dataset."
             )
         self.example_shape = shape = source.example_shape
-        self.batch_size = batch_size or default_batch_size(shape)
+        self.batch_size = batch_size or default_batch_size(
+            shape, devices.has_gpu() and classifier.is_in_tensorflow
+        )
         self.seed, self.is_cut_short = seeds.resolve(options.seed), False
         self._progress, self._token = options.progress or Lines(), object()
         self._pace, self._done, self._shown, self._phase = pace, 0, 0.0, ("checking the model", 0.0, 0.0)
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(classifier.errors())
+            stack.enter_context(devices.full_float32())
             classifier.prepare(shape, source.packing)
             classes = classifier.num_classes
             if names is not None and len(names) != classes:
@@ -138,7 +148,10 @@ class Session(contextlib.ExitStack):
                 classifier.check_threshold()
             if source.sequences:
                 padding = source.filler = _filler(source.sequences, classifier)
-            view = View(shape, self.goal.shift, source.filler)
+            is_unsaid = classifier.jit_compile is None and devices.has_gpu()
+            view = View(
+                shape, self.goal.shift, source.filler, None if is_unsaid else bool(classifier.jit_compile)
+            )
             self.source = twin and _open_source(twin, view, source.packing, classifier)
             self.graphs = graphs_for(model, classifier, view, options.loading)
             self.threat = copy.replace(source.threat, padding=padding)
@@ -220,12 +233,23 @@ class Session(contextlib.ExitStack):
         """Joins `compute(*batch)` over batches of even size. `question` tells this work from all other.
 
         If the first array of an answer `holds_inputs`, a folder keeps it only until the work has finished.
+        When the device runs out of memory, `batch_size` is halved and the batch is tried again.
         """
-        count = math.ceil(len(arrays[0]) / (size or self.batch_size))
-        answers, question = [], self._workspace and repr(question)
-        for batch in zip(*(np.array_split(values, count) for values in arrays), strict=True):
-            answers.append(self._answer([question, *batch], functools.partial(compute, *batch), holds_inputs))
-            self._report(len(answers) / count)
+        answers, question, done, total = [], self._workspace and repr(question), 0, len(arrays[0])
+        while done < total:
+            count = math.ceil((total - done) / math.ceil((total - done) / (size or self.batch_size)))
+            batch = [values[done : done + count] for values in arrays]
+            try:
+                answers.append(
+                    self._answer([question, *batch], functools.partial(compute, *batch), holds_inputs)
+                )
+            except tf.errors.ResourceExhaustedError:
+                if self.batch_size == 1:
+                    raise
+                self.batch_size //= 2
+                continue
+            done += count
+            self._report(done / total)
         return tuple(np.concatenate(parts) for parts in zip(*answers, strict=True))
 
     def _answer(self, question: list[Any], compute: Callable[[], Arrays], holds_inputs: bool) -> Arrays:
@@ -239,8 +263,9 @@ class Session(contextlib.ExitStack):
         self._workspace.recall(question, lambda: (inputs[:, :0], *figures))
         return inputs, *figures
 
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        return self.in_batches("logits", lambda batch: (self.graphs.logits(batch),), x)[0]
+    def logits(self, x: np.ndarray, attempt: int = 0) -> np.ndarray:
+        """A folder keeps one answer for each `attempt`."""
+        return self.in_batches(("logits", attempt), lambda batch: (self.graphs.logits(batch),), x)[0]
 
     def withstands(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Whether each answer denies the attacker's goal."""
@@ -250,7 +275,10 @@ class Session(contextlib.ExitStack):
         """Rows as the examples at these positions came, unless one array is all that the call deals in."""
         if own := self.data.sequences:
             return [row[: len(own[index])] for row, index in zip(x, indices, strict=True)]
-        return self.data.packing.restore(x) if self.stated.is_named or self.data.packing.split else x
+        packing = self.data.packing
+        if not (self.stated.is_named or packing.split):
+            return x
+        return packing.restore(x) if self._table is None else packing.changed(self._table.iloc[indices], x)
 
     def refuse_packed(self, because: str) -> None:
         """For a measurement that can't hold some features fixed."""
@@ -293,6 +321,7 @@ class Session(contextlib.ExitStack):
             *limits, numbers = given
             ball, (size, *settings) = reach.ball_around(x, threat, limits), tf.unstack(numbers[2:])
             task = self.goal.task(Task(logits_of, ball, labels, numbers[:2], batch_size=size))
+            task = copy.replace(task, clear_lead=graphs.classifier.clear_lead)
             task = copy.replace(task, stop_early=stop_early, gradient_samples=gradient_samples)
             return _with_settings(attack, names, settings).obeying_rules(task)
 
@@ -308,9 +337,9 @@ class Session(contextlib.ExitStack):
         # A user's attack may depend on more than its settings, so its graph lasts for this session only.
         owner = (id(attack), self._token) if own_code else None
         values = [getattr(attack, name) for name in names]
-        numbers = np.array([self.seed, stream_number, self.batch_size, *values], "int32")
 
         def compute(x: np.ndarray, labels: np.ndarray, *epsilon: np.ndarray) -> Arrays:
+            numbers = np.array([self.seed, stream_number, self.batch_size, *values], "int32")
             own = copy.replace(threat, epsilon=epsilon[0]) if epsilon else threat
             given, batched = (x, labels, *own.exact_arrays(), numbers), 2 + len(epsilon)
             candidates = graphs.run((mode, owner), perturb, given[:batched], *given[batched:])
@@ -331,12 +360,11 @@ class Session(contextlib.ExitStack):
 
     def facts(self, warnings: Sequence[ResultWarning] = (), notes: Sequence[str] = ()) -> dict[str, Any]:
         """What every result states about the work, with the measurement's own warnings and notes."""
-        doubt, layout = self._selection.doubt, self.data.packing.layout
-        if layout and (fixed := binding.held_fixed(self.stated, layout)):
-            notes = [*notes, f"These inputs hold text or whole numbers, and were not attacked: {fixed}."]
+        own_notes, missing = self._coverage
+        doubts = {"training-examples": self._selection.doubt, "missing-categories": missing}
         return {
-            "warnings": [*([ResultWarning("training-examples", doubt)] if doubt else []), *warnings],
-            "notes": [*notes, *self._selection.notes],
+            "warnings": [*(ResultWarning(code, text) for code, text in doubts.items() if text), *warnings],
+            "notes": [*notes, *own_notes, *self._selection.notes],
             "threat": self.stated,
             "class_names": self.class_names,
             "seed": self.seed,
@@ -410,12 +438,13 @@ class Columns:
         return {name: np.concatenate([part[name] for part in self.parts]) for name in self.parts[0]}
 
 
-def default_batch_size(example_shape: tuple[int, ...]) -> int:
-    """Large enough to hide the cost of calling each operation, and small enough for a CPU's cache.
+def default_batch_size(example_shape: tuple[int, ...], on_gpu: bool = False) -> int:
+    """Large enough to hide the cost of calling each operation, and on a CPU small enough for its cache.
 
     It is a power of two, which needs no padding.
     """
-    return 2 ** int(np.clip(19 - math.log2(math.prod(example_shape)), 3, 10))
+    values, least = (24, 5) if on_gpu else (19, 3)
+    return 2 ** int(np.clip(values - math.log2(math.prod(example_shape)), least, 10))
 
 
 def _with_settings(attack: Perturbs, names: Sequence[str], values: Sequence[Any]) -> Perturbs:

@@ -87,8 +87,7 @@ def evaluate(
         classifier.take_record_of(source)
     threat = release.threat_for(classifier.metadata, **stated)
     if least is not None:
-        release.check_stated_norm(stated["norm"], threat.norm)
-        release.check_stated_target(stated["target"], threat.target)
+        release.check_stated(stated, threat)
     has_own_threshold = threat.threshold != classifier.metadata.threat_at(0.0).threshold
     if distortion and (threat.is_named or threat.target is not None or has_own_threshold):
         raise ValueError(

@@ -47,6 +47,7 @@ class Request:
     bounds: options.Bounds = None
     max_examples: options.MaxExamples = None
     batch_size: options.BatchSize = None
+    xla: options.Xla = None
     seed: options.Seed = 0
     label_column: options.LabelColumn = None
     ignore_columns: options.IgnoreColumns = None
@@ -141,6 +142,7 @@ def open_model(request: Request) -> Classifier:
     return classifiers.load(
         request.model,
         preprocessing=options.preprocessing(request.preprocessing, request.mean, request.std),
+        jit_compile=request.xla,
         output=request.model_output,
         version=request.model_version,
         headers=_headers(request.header) if request.header else None,
@@ -184,7 +186,7 @@ class Subject:
                 progress=progress,
             )
         # Once, and only when work begins, so that bad input still gets one line.
-        self._describe = functools.cache(functools.partial(shell.describe_data, self.data))
+        self._describe = functools.cache(functools.partial(shell.describe_job, self.data))
 
     @property
     def model_name(self) -> str:

@@ -82,6 +82,10 @@ BatchSize = Annotated[int | None, typer.Option(min=1, help="Examples in a batch.
 Suite = Annotated[
     Literal["quick", "standard"], typer.Option(help="standard is AutoAttack's four attacks and one more.")
 ]
+Xla = Annotated[
+    bool | None,
+    typer.Option("--xla/--no-xla", help="Compile the model with XLA. Default: on a GPU, if XLA can take it."),
+]
 Gradients = Annotated[bool, typer.Option(help="Export a signature that gives input gradients.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random draw.")]
 AllowWarning = Annotated[
@@ -231,6 +235,7 @@ def taking(shared: type, leading: int, other_flags: Mapping[str, str]) -> Callab
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*common[:leading], *own, *common[leading:])]
         flags = {p.name: "--" + p.name.replace("_", "-") for p in parameters} | {
             "threat": "--threat",
+            "jit_compile": "--xla",
             **other_flags,
         }
 

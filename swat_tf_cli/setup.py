@@ -77,6 +77,7 @@ class Request:
     target: options.Target = None
     untargeted: options.Untargeted = False
     threshold: options.Threshold = None
+    xla: options.Xla = None
 
     @property
     def threat(self) -> dict[str, Any]:
@@ -102,16 +103,17 @@ def prepare(request: Request, **further: Any) -> Setup:
         "class_weight": options.class_weight(request.class_weight),
         "preprocessing": options.preprocessing(request.preprocessing, request.mean, request.std),
         "model_file": request.model,
+        "jit_compile": request.xla,
         **request.threat,
     }
-    used_here = ("mean", "std", "modules", "threat_file", "untargeted")
+    used_here = ("mean", "std", "modules", "threat_file", "untargeted", "xla")
     given = {name: value for name, value in vars(request).items() if name not in used_here}
     from swat_tf.experiments.setup import for_training
 
     options.import_modules(request.modules)
     with shell.progress_bar() as progress:
         job = for_training(**given | parsed | further, progress=progress)
-    shell.describe_data(job.data)
+    shell.describe_job(job.data)
     return job
 
 

@@ -41,9 +41,12 @@ def say(label: str, style: str, message: object) -> None:
     messages.print(Text.assemble((f"{label}: ", style), line))
 
 
-def describe_data(data: object) -> None:
+def describe_job(data: object) -> None:
+    from swat_tf.core import devices
+
     for line in str(data).splitlines():
         say("Data", "bold", line)
+    say("Device", "bold", devices.describe())
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

@@ -46,8 +46,7 @@ def train(
     workspace = Workspace(output / (_folder_name(request, method, weight, seed) + "-best" * keep_best))
     job = setup.prepare(request, method=method, weight=weight, folder=workspace)
     if least is not None:
-        release.check_stated_norm(request.threat["norm"], job.norm)
-        release.check_stated_target(request.threat["target"], job.goal["target"])
+        release.check_stated(request.threat, job.threat)
     with shell.progress_bar() as progress:
         done = release.train_and_publish(
             job,
@@ -61,6 +60,7 @@ def train(
             keep_best=keep_best,
             callbacks=[Reporter(lambda share: progress(share, 1, "Training")), _epoch_lines()],
             attacks=attacks,
+            jit_compile=request.xla,
             max_examples=max_examples,
             progress=progress,
         )
@@ -81,7 +81,7 @@ def train(
 def _folder_name(request: setup.Request, method: str | None, weight: float | None, seed: int) -> str:
     """Named for the settings, so that the same command finds its checkpoints and another doesn't."""
     # Stored folders go by this name, so the order is fixed, and the later ones count only when given.
-    fields = vars(request) | {"model_file": request.model}
+    fields = vars(request) | {"model_file": request.model, "xla": None}
     first = list(fields).index("image_shape")
     given = [
         (k, v) for place, (k, v) in enumerate(fields.items()) if place < first or v or (k, v) == ("crop", 0)

@@ -49,11 +49,13 @@ def tune(
         or save_held_out.resolve() == Path(request.data or "").resolve()
     ):
         raise ValueError("--save-held-out takes the name of an .npz or .parquet file, other than the data's.")
-    strategy = setup.strategy()
 
     import swat_tf
     from swat_tf.tuning.folder import REPORT_FILE
+    from swat_tf.tuning.search import take_role
 
+    take_role()  # Before the strategy starts TensorFlow.
+    strategy = setup.strategy()
     job = setup.prepare(request, method=method, folder=output)
     reports, no_winner = setup.can_report(), None
     try:

@@ -95,8 +95,19 @@ class Attack(Configurable):
             several inputs, they come in the form of `x`.
         """
         options = Options(
-            norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, True, loading
-        )._replace(target=target, threshold=threshold)
+            norm,
+            bounds,
+            batch_size,
+            max_examples,
+            seed,
+            class_names,
+            directory,
+            progress,
+            True,
+            loading,
+            target,
+            threshold,
+        )
         with Session("generation", model, x, y, epsilon, {"attack": self.describe()}, options) as session:
             attack = functools.partial(
                 session.attack, self, threat=session.threat, keep_inputs=True, stop_early=False

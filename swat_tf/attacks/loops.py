@@ -211,7 +211,9 @@ def _score(task: Task, logits: tf.Tensor) -> tf.Tensor:
         return task.objective(logits, task.labels)
     margin = objectives.margin(logits, task.labels)
     if task.stop_early:
-        score = tf.where(objectives.is_clear_mistake(logits, task.labels), float("inf"), margin)
+        score = tf.where(
+            objectives.is_clear_mistake(logits, task.labels, task.clear_lead), float("inf"), margin
+        )
     else:
         # The highest loss, except that any mistake beats any right answer.
         loss = task.objective(logits, task.labels)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import keras
 import tensorflow as tf
@@ -34,6 +34,7 @@ class LoadOptions(TypedDict, total=False):
         probabilities: Whether the scores are probabilities, which is otherwise found by trying the model.
         preprocessing: What the model expects to be done to images first, as for `with_preprocessing`. The
             examples are then pixels from 0 to 1. Not for a served model.
+        jit_compile: Whether attacks run the model under XLA. By default they do on a GPU, if XLA can take it.
         signature, version: For a SavedModel or a served model. A `.tflite` file has signatures too.
 
     The others are for a served model: see `ServedClassifier`.
@@ -42,6 +43,7 @@ class LoadOptions(TypedDict, total=False):
     output: str | int | None
     probabilities: bool | None
     preprocessing: Preprocessing | None
+    jit_compile: bool | Literal["auto"] | None
     signature: str | None
     version: int | None
     headers: Mapping[str, str] | None
@@ -67,6 +69,14 @@ def load(model: Any, **given: Unpack[LoadOptions]) -> Classifier:
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if unknown := sorted(options.keys() - LoadOptions.__optional_keys__):
         raise ValueError(f"`{unknown[0]}` doesn't apply here: this call has no such argument.")
+    jit_compile = options.pop("jit_compile", None)
+    classifier = _opened(model, options)
+    if jit_compile is not None:
+        classifier.jit_compile = None if jit_compile == "auto" else bool(jit_compile)
+    return classifier
+
+
+def _opened(model: Any, options: dict[str, Any]) -> Classifier:
     if isinstance(model, Classifier):
         _only(options, (), "a model that is already open")
         return model

@@ -48,6 +48,7 @@ class Classifier(abc.ABC):
         version: The pinned version of an exported or served model, if it has one.
         is_in_tensorflow: False if the model runs in another library or process. Final after `prepare`.
         preprocessing: What is done to pixels from 0 to 1 before the model sees them, or None.
+        jit_compile: As in `LoadOptions`.
         num_classes: Known after `prepare`.
     """
 
@@ -66,6 +67,7 @@ class Classifier(abc.ABC):
     queries: int | None = None
     version: int | None = None
     is_in_tensorflow = True
+    jit_compile: bool | None = None
     num_classes: int
 
     def __init__(
@@ -150,6 +152,11 @@ class Classifier(abc.ABC):
 
     def check_default_bounds(self) -> None:  # noqa: B027
         """Refuses to assume inputs in [0, 1] for a model that shows that it takes others."""
+
+    @property
+    def clear_lead(self) -> float:
+        """The lead of a mistake that the model will repeat. A server may multiply in TF32."""
+        return 1e-5 if self.queries is None else 2e-3
 
     @property
     def takes_float64(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from swat_tf import shortcuts
-from swat_tf.classifiers import Classifier, frozen
+from swat_tf.classifiers import Classifier, frozen, xla
 from swat_tf.classifiers.graphs import traced
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.served.client import ServedClassifier
@@ -20,7 +20,9 @@ from swat_tf.data.sequences import at_own_lengths
 NOT_FINITE = "The model gave NaN or infinite scores. Check its weights, and any logarithm, root or division."
 _MOST_GRAPHS = 32
 _CLEAR_LEAD = 1e-3
-_STRIDES = 2 ** np.arange(2, 16, dtype="int32")
+# oneDNN keeps memory for each batch size that it meets, and XLA compiles for each.
+_SIZES = np.unique(np.outer(2 ** np.arange(2, 24), [1, 2, 3, 5, 7])).astype("int32")
+_XLA_SIZES = 2 ** np.arange(4, 26, dtype="int32")
 
 
 class View(NamedTuple):
@@ -29,11 +31,13 @@ class View(NamedTuple):
     Attributes:
         shift: As in `Goal`. The logits come out with it applied.
         filler: What pads sequences of several lengths.
+        jit_compile: Whether attacks run the model under XLA. None is wherever XLA gives the same answers.
     """
 
     example_shape: tuple[int, ...]
     shift: float = 0.0
     filler: float | None = None
+    jit_compile: bool | None = False
 
 
 class Graphs:
@@ -42,6 +46,7 @@ class Graphs:
     def __init__(self, classifier: Classifier, view: View) -> None:
         self.classifier, self.view = classifier, view
         self._traced: dict[Hashable, Any] = {}
+        self._under_xla: dict[bool, Any] = {}
         self._frozen: dict[bool, Any] = {}
         self._answers_when_frozen: np.ndarray | None = None
 
@@ -69,6 +74,8 @@ class Graphs:
         """The model's logits inside a graph, with short cuts. For `ramps`, see `Classifier.logits`."""
         ramps = ramps and self.classifier.has_ramps
         faster = None
+        if compiled := self._compiled(ramps):
+            return self._viewed(x, compiled, _XLA_SIZES)
         if (
             isinstance(self.classifier, LocalClassifier)
             and self.view.filler is None
@@ -79,24 +86,33 @@ class Graphs:
             faster = self._frozen[ramps]
         return self._viewed(x, faster or (lambda x: self.classifier.logits(x, ramps)))
 
+    def _compiled(self, ramps: bool) -> Any | None:
+        """The model under XLA. The attacks' loops drop examples as they go, which XLA can't."""
+        if self.view.jit_compile is not False and ramps not in self._under_xla:
+            with tf.init_scope():
+                may_suit = self.classifier.is_in_tensorflow and self.view.filler is None
+                self._under_xla[ramps] = xla.logits(self.classifier, ramps) if may_suit else None
+            if self.view.jit_compile and not self._under_xla[ramps]:
+                raise ValueError("XLA can't run this model, or gives other answers. Leave out `jit_compile`.")
+        return self._under_xla.get(ramps)
+
     def _as_it_is(self, x: tf.Tensor) -> tf.Tensor:
         return self._viewed(x, lambda x: self.classifier.logits(x, ramps=False))
 
-    def _viewed(self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        _, shift, filler = self.view
-        found = self._padded(x, logits) if filler is None else at_own_lengths(logits, x, filler)
-        return Goal(shift=shift).decided(found)
+    def _viewed(
+        self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor], sizes: np.ndarray = _SIZES
+    ) -> tf.Tensor:
+        filler = self.view.filler
+        found = self._padded(x, logits, sizes) if filler is None else at_own_lengths(logits, x, filler)
+        return Goal(shift=self.view.shift).decided(found)
 
-    def _padded(self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
-        """Pads a local model's batch to one of four sizes between each power of two and the next.
-
-        oneDNN keeps memory for each batch size that it meets, and attacks drop examples as they go.
-        """
+    def _padded(self, x: tf.Tensor, logits: Callable[[tf.Tensor], tf.Tensor], sizes: np.ndarray) -> tf.Tensor:
+        """Pads a local model's batch to the next of a few sizes, since attacks drop examples as they go."""
         if not self.classifier.is_in_tensorflow:
             return self.classifier.logits(x)
         count = tf.shape(x)[0]
-        stride = tf.reduce_max(tf.where(count > 4 * _STRIDES, _STRIDES, 4))
-        padding = tf.gather(tf.stop_gradient(x), tf.zeros([-count % stride], tf.int32))
+        size = tf.sign(count) * tf.reduce_min(tf.where(sizes >= count, sizes, sizes[-1]))
+        padding = tf.gather(tf.stop_gradient(x), tf.zeros([size - count], tf.int32))
         return logits(tf.concat([x, padding], axis=0))[:count]
 
     def logits(self, x: np.ndarray) -> np.ndarray:

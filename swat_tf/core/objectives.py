@@ -50,6 +50,6 @@ def ratio_toward(targets: tf.Tensor) -> Objective:
     return ratio
 
 
-def is_clear_mistake(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def is_clear_mistake(logits: tf.Tensor, labels: tf.Tensor, lead: float = 1e-5) -> tf.Tensor:
     """Whether a wrong class leads by more than rounding, so that asking again gives the same answer."""
-    return margin(logits, labels) > 1e-5 * tf.reduce_max(tf.abs(logits), axis=1)
+    return margin(logits, labels) > lead * tf.reduce_max(tf.abs(logits), axis=1)

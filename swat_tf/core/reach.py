@@ -66,7 +66,9 @@ class RuledBall(Ball):
         """The highest value within the budget."""
         step, x = self.rules.step, tf.cast(start, tf.float64)
         unit = tf.where(self.rules.relative, tf.abs(x), 1.0) * tf.cast(self.multiple, tf.float64)
-        room = tf.nn.relu(tf.minimum(size * unit, tf.cast(bound, tf.float64) - x))
+        # In float32, 100.3 is a little less than a step of 0.1 from a bound of 100.4.
+        slack = tf.minimum((STEP_TOLERANCE - 1) * tf.abs(x), step / 8)
+        room = tf.nn.relu(tf.minimum(size * unit, tf.cast(bound, tf.float64) - x + slack))
         whole = tf.floor(tf.math.divide_no_nan(room * STEP_TOLERANCE, step)) * step
         end = tf.cast(x + tf.where(step > 0, whole, room), tf.float32)
         is_over = (tf.cast(end, tf.float64) - x > room) & (step == 0)

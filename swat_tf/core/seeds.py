@@ -27,5 +27,5 @@ def _first_draw(seed: Any) -> tf.Tensor:
     """What `tf.random.fold_in` draws with Philox, in under half of its operations: a step traces many."""
     bits = functools.partial(tf.raw_ops.StatelessRandomUniformFullIntV2, alg=_PHILOX)
     mixed = bits(shape=[2], key=[_SCRAMBLING_KEY], counter=tf.cast(seed, tf.uint64), dtype=tf.uint64)
-    key, high = tf.split(mixed, 2)
+    key, high = mixed[:1], mixed[1:]  # A GPU has no kernel to split these.
     return bits(shape=[], key=key, counter=tf.concat([[0], high], 0), dtype=tf.int32)

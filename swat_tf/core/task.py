@@ -27,6 +27,7 @@ class Task:
         stop_early: True in an evaluation, where an example is finished at its first clear mistake.
         validating: True in `fit`'s validation, which runs as training does but prefers any mistake.
         gradient_samples: How many passes each gradient averages, for a model that draws random numbers.
+        clear_lead: By what share of the largest logit a mistake must lead for an evaluation to stop at it.
         batch_size: How many rows an evaluation may show the model at once, if that is more than it has here.
     """
 
@@ -40,6 +41,7 @@ class Task:
     gradient_samples: int = 1
     validating: bool = False
     batch_size: Any = 0
+    clear_lead: float = 1e-5
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """The model's logits at one point for each example, which is first made to obey any rules."""

@@ -146,7 +146,7 @@ class Threat:
             if order != columns and set(order) == set(columns):
                 raise ValueError(
                     "`epsilon` or `bounds` lists the features in another order than the table's columns, and "
-                    "they are matched by position. Reorder it, as in `epsilon[x.columns]`."
+                    "they are matched by position. Give it by name, as in `epsilon.to_dict()`."
                 )
 
     @property

@@ -27,13 +27,15 @@ def with_categories(
     for name, choice in threat.choices.items():
         fields = _members(name, choice, layout)
         rows = np.concatenate([field.encoded(columns[field.name]) for field in fields], axis=1)
-        if len(fields) > 1 and not (np.isin(rows, (0, 1)).all() and rows.sum(axis=1).max() <= 1):
+        is_one_hot = np.isin(rows, (0, 1)).all() and rows.sum(axis=1).max() <= 1
+        if len(fields) > 1 and not is_one_hot:
             raise ValueError(
                 f"The columns {[field.name for field in fields]} of {name!r} are not one-hot. List the "
                 "right ones as its `columns`."
             )
         if rows.shape[1] > 1:
             met = [row for row in known.get(name, []) if np.shape(row) == rows.shape[1:]]
+            met += np.eye(rows.shape[1]).tolist() if is_one_hot else []
             found = np.unique([*met, *np.unique(rows, axis=0).tolist()], axis=0).tolist()
         else:
             (field,) = fields
@@ -120,11 +122,6 @@ def check(rows: np.ndarray, layout: Layout, threat: Threat) -> None:
         if len(field.shape) > 1:
             own = Threat(0.0, bounds=(lower[span].min(), upper[span].max()))
             own.check_units(flat[:, span].reshape(-1, *field.shape), "epsilon", float(epsilon[span].max()))
-
-
-def held_fixed(threat: Threat, layout: Layout) -> list[str]:
-    """The inputs that one epsilon for all doesn't reach."""
-    return [] if threat.is_per_feature else [field.name for field in layout.fields if not field.is_real]
 
 
 def groups(threat: Threat, layout: Layout) -> dict[str, np.ndarray]:

@@ -118,8 +118,8 @@ def select(
             (whole,) = chunks
             chunks = iter([whole])
             if rule == by_position((numbers(whole.x), whole.labels)):
-                _, (x, labels) = divide((whole.x, whole.labels), rule)
-                return Selection(iter([stream.Examples(x, labels, np.arange(len(x)))]), [note])
+                _, (rows, _) = divide((whole.indices, whole.labels), rule)
+                return Selection(iter([whole.rows(rows)]), [note])
     return Selection(chunks, doubt=_flattering(cause))
 
 

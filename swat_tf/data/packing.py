@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import unicodedata
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from swat_tf.data import binding
 
 # The keys of a model's record.
 COLUMNS, HIDDEN_COLUMNS, CATEGORIES, INPUTS = "feature_names", "feature_order", "categories", "input_names"
+CATEGORY_COUNTS = "category_counts"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,6 +66,11 @@ class Packing:
         return {"categories": hashlib.sha256(text).hexdigest()[:32]} if meanings or self.categories else {}
 
     @property
+    def coded(self) -> list[str]:
+        """The inputs that rows hold as positions in a list."""
+        return [field.name for field in self.split.fields if field.values is not None] if self.split else []
+
+    @property
     def has_several_inputs(self) -> bool:
         return len(self.inputs or ()) > 1
 
@@ -78,7 +85,7 @@ class Packing:
         return Layout(tuple(fields), "dict", is_split=True)
 
     def including(self, x: Any, threat: Threat, count: int | None = None) -> Packing:
-        """Ready to pack these `count` examples too. Rows that were packed before keep their meaning."""
+        """Ready to pack these `count` examples too. Earlier rows stay valid unless `coded` grows."""
         if (named := self._named(x, threat, count)) is None:
             threat.check_columns(getattr(x, "columns", ()))
             return copy.replace(self, layout=None)
@@ -112,8 +119,24 @@ class Packing:
         """Undoes `pack`."""
         return self.layout.restore(rows) if self.layout else rows
 
+    def changed(self, table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+        """The table with the cells that differ in these packed rows. Float32 may round the others."""
+        new, is_same = self.restore(rows).set_axis(table.index), (rows == self.pack(table)).T
+        moved = ((name, same) for name, same in zip(new, is_same, strict=True) if not same.all())
+        table = table.copy()
+        for name, same in moved:
+            table[name] = np.where(same, table[name], new[name])
+        return table
+
     def bind(self, threat: Threat) -> Threat:
         """The threat over packed rows."""
+        # Where the model declares nothing, only the data's type says that they are codes and not amounts.
+        whole = [each.name for each in self.split.fields if "int" in each.dtype] if self.split else []
+        if whole and not self.inputs and threat.allows_change and not threat.is_per_feature:
+            raise ValueError(
+                f"{whole} hold whole numbers, which one `epsilon` for all inputs would not attack. Give the "
+                "budgets by name, or make amounts float32."
+            )
         return binding.bound(threat, self.layout, self.categories) if self.layout else threat
 
     def comparable(self, rows: np.ndarray) -> np.ndarray:
@@ -124,7 +147,9 @@ class Packing:
         for name in sorted(layout.names):
             part, values = rows[:, layout.spans[name]], layout.field(name).values
             if values is not None:
-                part = np.array([zlib.crc32(repr(each).encode()) for each in values], "f4")[part.astype(int)]
+                # As the reader of files cleans a cell.
+                texts = (unicodedata.normalize("NFC", str(each).strip()) for each in values)
+                part = np.array([zlib.crc32(repr(text).encode()) for text in texts], "f4")[part.astype(int)]
             parts.append(part)
         return np.concatenate(parts, axis=1)
 
@@ -184,6 +209,13 @@ def hidden(columns: Sequence[str]) -> dict[str, Any]:
     ordered = sorted(columns)
     ranks = {name: rank for rank, name in enumerate(ordered)}
     return {"digest": hashlib.sha256(orjson.dumps(ordered)).hexdigest(), "ranks": [ranks[n] for n in columns]}
+
+
+def category_counts(record: Mapping[str, Any]) -> dict[str, int]:
+    """By a column's position, how many categories the model was trained on. It names neither."""
+    names = record.get(INPUTS) or record.get(COLUMNS) or []
+    known = record.get(CATEGORIES, {})
+    return {str(place): len(known[name]) for place, name in enumerate(names) if name in known}
 
 
 def _by_name(x: Any) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 
@@ -11,6 +12,7 @@ def as_list(x: Any) -> list[np.ndarray] | None:
     """None unless `x` holds examples whose lengths differ."""
     if isinstance(x, tf.RaggedTensor):
         x = list(x.numpy())
+    x = x.to_numpy() if isinstance(x, pd.Series) else x
     is_list = isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.dtype == object)
     if not is_list or not len(x) or np.ndim(x[0]) != 2 or len(set(map(len, x))) < 2:
         return None

@@ -75,7 +75,7 @@ class Source:
         pairs = self._pairs_of(x, y, input_shape, limit)
         first_x, first_y = next(pairs, ([], None))
         if not self.in_memory and first_y is not None and _is_read_whole(x, first_x, threat, input_shape):
-            first_x, first_y = _joined(itertools.chain([(first_x, first_y)], pairs), self._first_only)
+            first_x, first_y = joined(itertools.chain([(first_x, first_y)], pairs), self._first_only)
             pairs = iter(())
         first_y = only_output(first_y)
         packing = packing.including(first_x, threat, None if first_y is None else count_of(first_y))
@@ -166,7 +166,8 @@ def _is_read_whole(dataset: Any, first: Any, threat: Threat, input_shape: Any) -
     return first.ndim == 3 and takes_any_length and not spec[-2:].is_fully_defined()
 
 
-def _joined(pairs: Iterable[tuple[Any, Any]], limit: int | None) -> tuple[Any, np.ndarray]:
+def joined(pairs: Iterable[tuple[Any, Any]], limit: int | None = None) -> tuple[Any, np.ndarray]:
+    """Batches as one. Those of a single array become a list of examples, whose lengths may differ."""
     inputs, labels, count = [], [], 0
     for x, y in pairs:
         inputs.append(x)

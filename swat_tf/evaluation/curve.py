@@ -77,8 +77,19 @@ def accuracy_curve(
         "gradient_samples": gradient_samples,
     }
     options = Options(
-        norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
-    )._replace(target=target, threshold=threshold)
+        norm,
+        bounds,
+        batch_size,
+        max_examples,
+        seed,
+        class_names,
+        directory,
+        progress,
+        unseen,
+        loading,
+        target,
+        threshold,
+    )
     largest = per_feature.epsilon_times(grid[-1])
     with Session("curve", model, x, y, largest, settings, options, transfer_from) as session:
         columns, runner = Columns(), SuiteRunner(session, plan, gradient_samples)

@@ -29,9 +29,8 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 def is_random(session: Session) -> bool:
     """Whether the model answers the same batch differently, by more than rounding."""
-    first, *others = (
-        session.graphs.logits(session.first.x[: min(_PROBE_SIZE, session.batch_size)]) for _ in range(3)
-    )
+    few = session.first.x[: min(_PROBE_SIZE, session.batch_size)]
+    first, *others = (session.logits(few, attempt) for attempt in range(1, 4))
     return bool(np.abs(np.array(others) - first).max() > 1e-4 * np.abs(first).max())
 
 

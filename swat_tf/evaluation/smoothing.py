@@ -111,9 +111,11 @@ def _votes(session: Session, chunk: Examples, sigma: float, draws: int, stream: 
     shape, classifier = session.example_shape, session.classifier
     # Noise is made a block at a time. The block's size is fixed, so that the draws don't depend on batching.
     block = default_batch_size(shape)
-    batch = min(session.batch_size, block)
 
     def count(x: tf.Tensor, indices: tf.Tensor, seed: tf.Tensor, sigma: tf.Tensor, draws: tf.Tensor) -> Any:
+        # A batch holds a piece of one example's block, or the whole blocks of several.
+        batch, together = min(session.batch_size, block), max(session.batch_size // block, 1)
+
         # Making noise costs half as much as a small model. So examples share it, each flipping its own
         # random set of signs: that is still exactly Gaussian, and keeps their errors from moving together.
         def own_signs(index: tf.Tensor) -> tf.Tensor:
@@ -129,13 +131,17 @@ def _votes(session: Session, chunk: Examples, sigma: float, draws: int, stream: 
             pieces = (size + batch - 1) // batch
 
             def add_batch(number: tf.Tensor, votes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                row, first = number // pieces, number % pieces * batch
-                noisy = noise[first : first + batch] * tf.reshape(signs[row], [-1]) + tf.reshape(x[row], [-1])
-                logits = classifier.logits(tf.reshape(noisy, [-1, *shape]), ramps=False)
-                won = _count_winners(session.goal.decided(logits))
-                return number + 1, tf.tensor_scatter_nd_add(votes, [[row]], [won])
+                row, first = number // pieces * together, number % pieces * batch
+                rows = tf.range(row, tf.minimum(row + together, tf.shape(x)[0]))
+                own, center = (
+                    tf.reshape(tf.gather(each, rows), [-1, 1, math.prod(shape)]) for each in (signs, x)
+                )
+                noisy = tf.reshape(noise[first : first + batch] * own + center, [-1, *shape])
+                logits = session.goal.decided(classifier.logits(noisy, ramps=False))
+                won = _count_winners(tf.reshape(logits, [tf.size(rows), -1, classifier.num_classes]))
+                return number + 1, tf.tensor_scatter_nd_add(votes, rows[:, None], won)
 
-            end = pieces * tf.shape(x)[0]
+            end = pieces * ((tf.shape(x)[0] + together - 1) // together)
             return start + size, tf.while_loop(
                 lambda n, _: n < end, add_batch, (0, votes), parallel_iterations=2
             )[1]
@@ -148,17 +154,18 @@ def _votes(session: Session, chunk: Examples, sigma: float, draws: int, stream: 
     shared = (np.array([session.seed, stream], "int32"), np.array(sigma, "float32"), np.array(draws, "int32"))
 
     def compute(*examples: np.ndarray) -> tuple[np.ndarray, ...]:
-        answer = session.graphs.run(("votes", batch), count, examples, *shared)
+        answer = session.graphs.run(("votes", session.batch_size), count, examples, *shared)
         if np.isnan(answer[0]).any():
             raise ValueError(f"{NOT_FINITE} Certification adds noise that reaches outside the bounds.")
         return answer
 
-    return session.in_batches(("votes", stream), compute, chunk.x, chunk.indices, size=_EXAMPLES_PER_NOISE)[0]
+    size = max(_EXAMPLES_PER_NOISE, session.batch_size // block)
+    return session.in_batches(("votes", stream), compute, chunk.x, chunk.indices, size=size)[0]
 
 
 def _count_winners(logits: tf.Tensor) -> tf.Tensor:
-    """Votes per class. A tie gives none, and a score that isn't finite makes them NaN."""
-    top = tf.cast(logits >= tf.reduce_max(logits, axis=1, keepdims=True), tf.float32)
-    votes = top * tf.cast(tf.reduce_sum(top, axis=1, keepdims=True) == 1, tf.float32)
+    """Votes by example and class, of logits by example and draw. A tie gives none, and NaN gives NaN."""
+    top = tf.cast(logits >= tf.reduce_max(logits, axis=2, keepdims=True), tf.float32)
+    votes = top * tf.cast(tf.reduce_sum(top, axis=2, keepdims=True) == 1, tf.float32)
     finite = tf.math.is_finite(tf.reduce_sum(logits))
-    return tf.cast(tf.where(finite, tf.reduce_sum(votes, axis=0), np.nan), tf.float64)
+    return tf.cast(tf.where(finite, tf.reduce_sum(votes, axis=1), np.nan), tf.float64)

@@ -90,8 +90,19 @@ def evaluate(
     plan, top_k = suites.requested(attacks), whole_number("top_k", top_k, or_none=True)
     settings = {"attacks": suites.describe(plan), "gradient_samples": gradient_samples}
     options = Options(
-        norm, bounds, batch_size, max_examples, seed, class_names, directory, progress, unseen, loading
-    )._replace(target=target, threshold=threshold)
+        norm,
+        bounds,
+        batch_size,
+        max_examples,
+        seed,
+        class_names,
+        directory,
+        progress,
+        unseen,
+        loading,
+        target,
+        threshold,
+    )
     with Session("evaluation", model, x, y, epsilon, settings, options, transfer_from, pace) as session:
         tally = _Tally(SuiteRunner(session, plan, gradient_samples), keep_examples, top_k)
         try:

@@ -255,7 +255,9 @@ class _Runner:
     ) -> tuple[keras.Model, float]:
         with self.experiment.scope():
             model = self.experiment.wrap(self.experiment.classifier(seed), recipe, seed)
-            model.compile(optimizer=recipe.build_optimizer(len(self.train[1])))
+            model.compile(
+                optimizer=recipe.build_optimizer(len(self.train[1])), jit_compile=recipe.jit_compile
+            )
         clock, folder = _Clock(place), place.path / "training" if place else None
         # The guard's last word goes into the table.
         with warnings.catch_warnings(action="ignore", category=CollapseWarning):

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,22 +43,20 @@ def threat_for(record: exports.Metadata, epsilon: Any, norm: str | None, bounds:
     return record.threat_at(epsilon, norm, bounds, **goal)
 
 
-def check_stated_norm(stated: str | None, used: str) -> None:
-    """A model must not choose the norm of its own gate."""
-    if stated is None and used != "linf":
+def check_stated(stated: Mapping[str, Any], used: Threat) -> None:
+    """A model must not choose the test of its own gate. `stated` is what the user said of the threat."""
+    if stated["norm"] is None and used.norm != "linf":
         raise ValueError(
-            f"The model records the norm {used}, in which the same epsilon allows far less than in linf. "
-            "With `fail_under`, give `norm` too."
+            f"The model records the norm {used.norm}, in which the same epsilon allows far less than in "
+            "linf. With `fail_under`, give `norm` too."
         )
-
-
-def check_stated_target(stated: Any, used: Any) -> None:
-    """Nor may it narrow the attacker's goal."""
-    if stated is exports.RECORDED and used is not None:
-        raise ValueError(
-            f"The model records the target {used!r}, and other mistakes would not count. With `fail_under`, "
-            "give `target` too, or `untargeted`."
-        )
+    by_name = used.bounds if isinstance(used.bounds, dict) else None
+    for name, recorded in {"target": used.target, "threshold": used.threshold, "bounds": by_name}.items():
+        if stated[name] is exports.RECORDED and recorded is not None:
+            raise ValueError(
+                f"The model records the {name} {recorded!r}, which may make its test easier. With "
+                f"`fail_under`, give `{name}` too{', or `untargeted`' * (name == 'target')}."
+            )
 
 
 def curve_budgets(threat: Threat, epsilons: Sequence[float] | None) -> dict[str, Any]:

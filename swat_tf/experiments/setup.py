@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import pandas as pd
 
 from swat_tf import classifiers, presets, pretrained
@@ -79,6 +80,10 @@ class Setup:
     def train(self) -> Split:
         assert self.data.train is not None
         return self.data.train
+
+    @property
+    def threat(self) -> Threat:
+        return Threat(self.preset.epsilon, self.norm, self.data.bounds, **self.goal)
 
     def build_classifier(self) -> keras.Model:
         return self.start.build(self.data) if self.start else self.preset.build_classifier(self.data)
@@ -219,6 +224,8 @@ def for_testing(
     few = Source(take(x, slice(_FEW), len(y)), None, Threat(0.0), packing=classifier.packing)
     classifier.prepare(few.example_shape, few.packing)
     notes = []
+    if names is None:
+        data = _with_positions(data, classifier.num_classes)
     if names is None and data.class_names:
         _check_class_order(data.class_names, classifier.num_classes)
         if not data.public:
@@ -274,6 +281,18 @@ def _reading(
     reading = {name: recorded.get(name, default) for name, default in _READING.items()}
     shape = shape or _image_shape(model and model.input_shape) or reading["image_shape"]
     return reading | {"image_shape": shape, "crop": reading["crop"] if crop is None else crop or None}
+
+
+def _with_positions(data: Data, num_classes: int) -> Data:
+    """A table's few large labels look like codes, but are outputs' positions for a model that has so many."""
+    codes = data.class_names or ()
+    if not (
+        data.feature_names and codes and all(each.isdecimal() and int(each) < num_classes for each in codes)
+    ):
+        return data
+    positions = np.array(codes).astype("int32")
+    train, test = (part and (part[0], positions[part[1]]) for part in (data.train, data.test))
+    return copy.replace(data, train=train, test=test, class_names=None)
 
 
 def _check_class_order(found: tuple[str, ...], num_classes: int) -> None:

@@ -53,19 +53,26 @@ class Batch:
     """The global batch, for `Method.loss` and `Method.update`. A pass runs only if the method reads it.
 
     Attributes:
-        labels: The class indices.
+        examples: Gives `labels`, which are class indices, and `sample_weight`.
         seed: A stateless seed, new in each step and the same on all replicas.
         perturbed: What `Method.perturb` returned on this replica.
         input_gradient: The loss's gradient at `perturbed`, after the backward pass of a method with replays.
     """
 
-    labels: tf.Tensor
-    sample_weight: tf.Tensor | None
+    examples: Callable[[], tuple[tf.Tensor, tf.Tensor | None]]
     seed: tf.Tensor
     shard: Shard
     perturbed: tf.Tensor
     run_pass: Callable[[str], Pass]
     input_gradient: tf.Tensor | None = None
+
+    @property
+    def labels(self) -> tf.Tensor:
+        return self.examples()[0]
+
+    @property
+    def sample_weight(self) -> tf.Tensor | None:
+        return self.examples()[1]
 
     @functools.cached_property
     def clean(self) -> Pass:
@@ -145,6 +152,7 @@ class Method(keras.layers.Layer):
         attacks_in_training_mode: Whether the attack sees batch statistics, dropout and augmentation layers.
         clean_share: The leading part of each batch that `Batch.clean` and the training logs cover.
         joint_pass: Whether clean and adversarial examples go through the network as one batch.
+        reads_both_passes: Whether the loss always does, so that replicas can exchange them in one call.
         replays: Weight updates per batch. If set, the batch also gets an `input_gradient`.
     """
 
@@ -152,6 +160,7 @@ class Method(keras.layers.Layer):
     attacks_in_training_mode = True
     clean_share = 1.0
     joint_pass = False
+    reads_both_passes = False
     replays: int | None = None
 
     def __init__(

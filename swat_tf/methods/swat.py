@@ -34,6 +34,8 @@ class SWAT(Method):
         **options: See `Method`. The attack is guarded unless one is named.
     """
 
+    reads_both_passes = True
+
     def __init__(
         self,
         weight: float = _WEIGHT,

@@ -70,6 +70,7 @@ class Preset:
         method, method_options: For `swat_tf.methods.get`.
         augment: How images are changed before the attack. True is the papers' `crop_and_flip`.
         class_weight: For `fit`: `"balanced"`, or a weight for some classes.
+        jit_compile: For `compile`, and for the attacks of searches and comparisons.
         baseline_pgd: The attack of the `pgd` method when it stands in for this preset's own.
         test_pgd, test_epsilons: The attack and the grid of the paper's accuracy curve.
         stated: The fields that a paper or its authors' code gives. We chose the others.
@@ -88,6 +89,7 @@ class Preset:
     augment: bool | Augmentation = False
     optimizer: OptimizerSettings = _DEFAULT_OPTIMIZER
     class_weight: ClassWeight = None
+    jit_compile: bool | str = "auto"
     baseline_pgd: Steps = Steps(7, 1 / 4)
     test_pgd: Steps | None = None
     test_epsilons: tuple[float, ...] | None = None
@@ -202,7 +204,7 @@ class Preset:
             classifier = self.build_classifier(data)
         chosen: Any = {"bounds": data.bounds, "class_names": data.class_names, **options}
         model = AdversarialModel(classifier, self.epsilon, method=self.build_method(), seed=seed, **chosen)
-        model.compile(optimizer=self.build_optimizer(len(data.train[1])))
+        model.compile(optimizer=self.build_optimizer(len(data.train[1])), jit_compile=self.jit_compile)
         return model
 
     def fit(

@@ -24,6 +24,7 @@ WHAT_TO_DO = {
     "near-chance": "Check the range of the inputs, the preprocessing that the model expects, and the order "
     "of its classes.",
     "missing-classes": "Run again with more time.",
+    "missing-categories": "List the categories that an attacker can choose, or evaluate the export's folder.",
     "zero-gradients": "Take out or smooth what flattens the gradient, let the model return logits, and "
     "evaluate again.",
     "black-box-beats-white-box": "Run the standard suite, and transfer attacks from a similar model.",

@@ -152,7 +152,8 @@ class Evaluation(Result):
         label = class_number(key, self.class_names, len(self.class_names or ()) or np.inf, "The gate's class")
         if label not in robust.classes:
             raise ValueError(f"The gate has a bar for {key!r}, and there was no example of that class.")
-        return {f"Robust recall of {self.class_name(label)}": robust.where(lambda each: each == label)}
+        kind = "Robust" if label in self.attacked_tallies[1].classes else "Unattacked"
+        return {f"{kind} recall of {self.class_name(label)}": robust.where(lambda each: each == label)}
 
     def _judged(self, name: str, tally: trust.Tally, least: float, allowed: Collection[str]) -> trust.Gate:
         gate, examples = self._gate(name, tally, least, allowed), sum(tally.examples)

@@ -13,7 +13,16 @@ from swat_tf import classifiers
 from swat_tf.classifiers.local import LocalClassifier
 from swat_tf.classifiers.logits import made_up
 from swat_tf.core.threat import Threat
-from swat_tf.data.packing import CATEGORIES, COLUMNS, HIDDEN_COLUMNS, INPUTS, Packing, hidden
+from swat_tf.data.packing import (
+    CATEGORIES,
+    CATEGORY_COUNTS,
+    COLUMNS,
+    HIDDEN_COLUMNS,
+    INPUTS,
+    Packing,
+    category_counts,
+    hidden,
+)
 from swat_tf.data.stream import Source
 from swat_tf.storage import atomic, documents, exports
 from swat_tf.storage.exports import Metadata, check_details
@@ -156,6 +165,8 @@ def _for_clients(contents: dict[str, Any]) -> dict[str, Any]:
     details = {key: value for key, value in contents["details"].items() if key not in _PRIVATE}
     if COLUMNS in contents["details"] and INPUTS not in details:
         details[HIDDEN_COLUMNS] = hidden(contents["details"][COLUMNS])
+    if counts := category_counts(contents["details"]):
+        details[CATEGORY_COUNTS] = counts
     threat = contents["threat"] and dict(contents["threat"])
     for name, nothing in (("epsilon", 0.0), ("bounds", None)):
         if threat and isinstance(threat[name], dict):

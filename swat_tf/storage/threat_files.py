@@ -13,7 +13,8 @@ _KEYS = ("epsilon", "norm", "bounds", "target", "threshold")
 def read(path: Location) -> dict[str, Any]:
     """Arguments for `evaluate` or `AdversarialModel`.
 
-    The file is the whole of what the attacker may do, so no model's record can narrow its norm or target.
+    The file is the whole of what the attacker may do, so no model's record can narrow its norm or target,
+    or bound its budgets by name.
     """
     try:
         stated = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
@@ -25,4 +26,4 @@ def read(path: Location) -> dict[str, Any]:
         threat = Threat(**unbounded | stated)
     except (OSError, ValueError) as error:
         raise ValueError(f"Can't read the threat in {path}: {error}") from None
-    return {key: getattr(threat, key) for key in ("norm", "target", *stated)}
+    return {key: getattr(threat, key) for key in ("norm", "target", *["bounds"] * threat.is_named, *stated)}

@@ -22,11 +22,15 @@ def logits_for_losses(output: tf.Tensor) -> list[tf.Tensor]:
     return list(output.op.inputs) if shows else []
 
 
+def with_logits(output: tf.Tensor, logits: tf.Tensor | None = None) -> tf.Tensor:
+    if logits is not None:
+        output._keras_logits = logits
+    return output
+
+
 def rows_with_logits(output: tf.Tensor, rows: slice) -> tf.Tensor:
-    part = output[rows]
-    if (logits := attached_logits(output)) is not None:
-        part._keras_logits = logits[rows]
-    return part
+    logits = attached_logits(output)
+    return with_logits(output[rows], None if logits is None else logits[rows])
 
 
 def is_random_state(variable: keras.Variable) -> bool:

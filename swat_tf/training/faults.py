@@ -60,9 +60,9 @@ class FaultRecord:
     def all_clear(self, checks: Checks, replicas: Replicas) -> tf.Tensor:
         """Whether no check has failed on any replica, now or since `raise_if_any` last ran."""
         codes = tf.constant([self._code_of(cause) for cause, _ in checks], tf.int64)
-        failed = replicas.sum(tf.cast(tf.stack([holds for _, holds in checks]), tf.float32)) > 0
+        failed = replicas.sum(tf.cast(tf.stack([holds for _, holds in checks]), tf.float32))() > 0
         # Not `codes[index]`: XLA would compile the whole step again for every batch.
-        first = tf.where(tf.reduce_any(failed), tf.gather(codes, tf.argmax(tf.cast(failed, tf.int32))), 0)
+        first = tf.where(tf.reduce_any(failed), tf.gather(codes, tf.argmax(tf.cast(failed, tf.float32))), 0)
         code = tf.where(self._code.value > 0, self._code.value, first)
         self._code.assign(code)
         return code == 0

@@ -48,11 +48,13 @@ class Intake:
     Attributes:
         read: Fits the model to `(x, y)`, and returns them checked and packed.
         packing: Gives what the model knows of its inputs by now.
+        on_text_labels: Called for a stream whose labels the step will have to look up.
     """
 
     strategy: tf.distribute.Strategy
     read: Callable[[Any, Any], Examples]
     packing: Callable[[], Packing]
+    on_text_labels: Callable[[], None]
 
     def checked(self, x: Any, y: Any, weight: Any, steps: int | None = None) -> Any:
         """Valid `Arrays`, or a stream whose first batch is valid."""
@@ -68,6 +70,8 @@ class Intake:
             x = shared_by_example(x)
         stream, batch = _first_batch(x, self.strategy)
         self._arrays(*batch)
+        if np.asarray(only_output(batch[1])).dtype.kind in "OSUT":
+            self.on_text_labels()
         if self.packing().layout is None:
             return stream
         for x, y in named_streams.to_learn_from(stream, self.packing()):

@@ -10,7 +10,7 @@ from swat_tf.attacks import Task
 from swat_tf.attacks.descent import descend
 from swat_tf.core.objectives import is_correct
 from swat_tf.methods.base import Updates
-from swat_tf.training.replicas import Replicas
+from swat_tf.training.replicas import Later, Replicas
 
 # In epsilons, for attacks of 1, 2, 3... steps.
 STEP_SIZES = (1.25, 0.9, 0.55, 0.45)
@@ -46,7 +46,7 @@ class CollapseGuard(keras.layers.Layer):
         steps = tf.cast(self.steps.value, tf.int32)
         return descend(task, task.random_start(), steps, tf.gather(STEP_SIZES, steps - 1))
 
-    def probe(self, task: Task, perturbed: tf.Tensor, step: tf.Tensor, replicas: Replicas) -> Updates:
+    def probe(self, task: Task, perturbed: tf.Tensor, step: tf.Tensor, replicas: Replicas) -> Later[Updates]:
         """The guard's next state, given what the training attack made of `task`."""
 
         def missed_examples() -> tf.Tensor:
@@ -57,10 +57,12 @@ class CollapseGuard(keras.layers.Layer):
             return tf.reduce_sum(replicas.real(trained - tested))
 
         due = step % PROBE_EVERY == PROBE_EVERY - 1
-        examples = tf.cast(replicas.total, tf.float32)
-        observed = replicas.sum(tf.cond(due, missed_examples, lambda: 0.0)) / examples
+        missed = replicas.sum(tf.cond(due, missed_examples, lambda: 0.0))
+        return lambda: self._after(due, missed(), tf.cast(replicas.total, tf.float32))
+
+    def _after(self, due: tf.Tensor, missed: tf.Tensor, examples: tf.Tensor) -> Updates:
         rate = tf.cast(due, tf.float32) * tf.minimum(examples / GAP_EXAMPLES, 1.0)
-        gap = self.gap.value + rate * (observed - self.gap.value)
+        gap = self.gap.value + rate * (missed / examples - self.gap.value)
         if not self.adapts:
             return [(self.gap, gap)]
         grows = gap > tf.gather(ADD_STEP_ABOVE, tf.cast(self.steps.value, tf.int32) - 1)

@@ -1,6 +1,6 @@
 """One replica's examples and labels, as the training and validation steps take them."""
 
-import functools
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,14 +9,14 @@ import tensorflow as tf
 
 from swat_tf.data.examples import only_output
 from swat_tf.training.network import Forward
-from swat_tf.training.replicas import Replicas
+from swat_tf.training.replicas import Later, Replicas
 
 # Fewer would give BatchNorm, and a distance between samples, too little to go on.
 SMALLEST_SAMPLE = 32
 
 
 class LocalBatch:
-    """Never empty: see `Replicas.fill`. `y` is as given, `rows` is it as a matrix, `labels` as indices.
+    """Never empty: see `Replicas.columns`. `y` is as given, `rows` is it as a matrix, `labels` as indices.
 
     Args:
         loss, compute_loss: The model's. With no loss compiled, it is cross-entropy.
@@ -28,15 +28,17 @@ class LocalBatch:
         x, y, weight = keras.utils.unpack_x_y_sample_weight(data)
         y = only_output(y)
         self._loss, self._compute_loss = loss, compute_loss
-        self.replicas = Replicas(x)
-        self.x = self.replicas.fill(tf.cast(x, tf.float32))
         if y.dtype == tf.string:
             matches = tf.reshape(y, [-1, 1]) == tf.constant(class_names)
-            y = tf.where(tf.reduce_any(matches, axis=1), tf.argmax(matches, 1, tf.int32), -1)
-        self.y = self.replicas.fill(y)
-        self.weight = (
-            None if weight is None else self.replicas.fill(tf.reshape(tf.cast(weight, tf.float32), [-1]))
-        )
+            y = tf.where(tf.reduce_any(matches, axis=1), tf.argmax(matches, 1), -1)
+        # A GPU has few kernels for small integers.
+        y = y if y.dtype.is_floating else tf.cast(y, tf.int64)
+        weights = [] if weight is None else [tf.reshape(tf.cast(weight, tf.float32), [-1])]
+        self._take(Replicas([tf.cast(x, tf.float32), y, *weights]))
+
+    def _take(self, replicas: Replicas) -> None:
+        self.replicas = replicas
+        self.x, self.y, self.weight = (*replicas.columns, None)[:3]
         # Read from the values: a graph that has met two forms of label no longer knows their shape.
         self.rows = tf.cast(tf.reshape(self.y, [tf.shape(self.y)[0], -1]), tf.float32)
         self._one_hot = tf.shape(self.rows)[1] > 1
@@ -49,19 +51,17 @@ class LocalBatch:
         if share == 1:
             return self
         wanted = tf.cast(tf.math.ceil(share * tf.cast(self.replicas.total, tf.float32)), tf.int32)
-        here = tf.clip_by_value(
-            tf.maximum(wanted, SMALLEST_SAMPLE) - self.replicas.offset, 0, self.replicas.size
-        )
-        columns = tuple(column[:here] for column in (self.x, self.y, self.weight) if column is not None)
-        return LocalBatch(columns, None, self._loss, self._compute_loss)
+        part = copy.copy(self)
+        part._take(self.replicas.leading(tf.maximum(wanted, SMALLEST_SAMPLE)))
+        return part
 
-    @functools.cached_property
-    def of_all_replicas(self) -> tuple[tf.Tensor, tf.Tensor | None]:
+    def of_all_replicas(self) -> Later[tuple[tf.Tensor, tf.Tensor | None]]:
         """The labels and the weights of the global batch."""
-        gather = self.replicas.gather
-        return gather(self.labels), None if self.weight is None else gather(self.weight)
+        labels = self.replicas.gather(self.labels)
+        weights = None if self.weight is None else self.replicas.gather(self.weight)
+        return lambda: (labels(), weights() if weights else None)
 
-    def loss(self, forward: Forward) -> tf.Tensor:
+    def loss(self, forward: Forward) -> Later[tf.Tensor]:
         """The compiled loss over the global batch, without regularisers."""
         replicas = self.replicas
         if self._loss is None:
@@ -73,12 +73,13 @@ class LocalBatch:
         reduction = getattr(self._loss, "reduction", "mean")
         if reduction in ("sum", "none", None):
             return replicas.sum(tf.reduce_sum(loss) * tf.cast(replicas.size > 0, tf.float32))
-        if reduction == "mean_with_sample_weight" and self.weight is not None:
+        if reduction == "mean_with_sample_weight" and self.weight is not None and replicas.count > 1:
             mass = tf.reduce_sum(replicas.real(self.weight))
-            return replicas.sum(loss * replicas.count * tf.math.divide_no_nan(mass, replicas.sum(mass)))
+            weighted, masses = replicas.sum(loss * replicas.count * mass), replicas.sum(mass)
+            return lambda: tf.math.divide_no_nan(weighted(), masses())
         return self.mean(loss * replicas.count)
 
-    def mean(self, local_mean: tf.Tensor) -> tf.Tensor:
+    def mean(self, local_mean: tf.Tensor) -> Later[tf.Tensor]:
         """The mean over the global batch, from each replica's own."""
         replicas = self.replicas
-        return local_mean if replicas.count == 1 else replicas.sum(local_mean * replicas.share())
+        return replicas.sum(local_mean if replicas.count == 1 else local_mean * replicas.share())

@@ -80,6 +80,8 @@ class AdversarialModel(keras_hooks.ShardedModel):
         training_epsilon: Another budget to train against. Validation and exports keep to `epsilon`.
     """
 
+    jit_compile: bool
+
     def __init__(
         self,
         classifier: keras.Model,
@@ -131,6 +133,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
         self.example_shape: tuple[int, ...] | None = None
         self._has_first_reading = False
         self._validating = False
+        self.xla_choice: Any = "auto"
         self._bursts: bursts.Bursts | None = None
 
     @property
@@ -186,7 +189,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
 
     @property
     def _intake(self) -> feeding.Intake:
-        return feeding.Intake(self.distribute_strategy, self.read, lambda: self.packing)
+        return feeding.Intake(self.distribute_strategy, self.read, lambda: self.packing, self._avoid_xla)
 
     def read(self, x: Any, y: Any) -> Examples:
         """Checks examples against the threat and the classifier, and packs them. It builds the model."""
@@ -204,7 +207,15 @@ class AdversarialModel(keras_hooks.ShardedModel):
         # Traced steps hold the texts and categories as constants.
         if (before.split, before.categories) != (self.packing.split, self.packing.categories):
             self.train_function = self.test_function = None
+        self.network.uses_xla = self.xla_choice is True and self.distribute_strategy.num_replicas_in_sync > 1
+        if self.xla_choice == "auto" and self.jit_compile and not self.network.suits_xla:
+            self._avoid_xla()
         return examples
+
+    def _avoid_xla(self) -> None:
+        """Keras turns it on for any model on a GPU."""
+        if self.xla_choice == "auto" and self.jit_compile:
+            self.jit_compile, self.train_function, self.test_function = False, None, None
 
     def prepare(self, example_shape: tuple[int, ...]) -> int:
         """Builds the model for such examples, or checks that it takes them. Returns the number of classes."""
@@ -249,14 +260,14 @@ class AdversarialModel(keras_hooks.ShardedModel):
             gradients, at_input = tape.gradient(scaled, passes.sources)
             batch.input_gradient = at_input[0] if at_input else None
 
-            updates = passes.updates()
+            updates = [passes.updates()]
             if replay == replays - 1:
                 self._log_clean(step.clean, step.clean_pass(passes))
                 self.logs.loss.update_state(loss, sample_weight=examples.replicas.total)
                 self.logs.parts.update_state(parts, examples.replicas.total)
                 number = self.progress.step.value
-                updates += step.probe(adversarial, number) if self.is_attacked else []
-                updates += [*method.update(batch), (self.progress.step, number + 1)]
+                updates += [step.probe(adversarial, number)] if self.is_attacked else []
+                updates.append([*method.update(batch), (self.progress.step, number + 1)].copy)
             losses = {f"loss term '{name}'": part for name, part in parts.items()} | {"loss": loss}
             self._apply(examples, gradients, updates, losses)
         return replicas.reducible(self.distribute_strategy, self._logs(validating=False))
@@ -265,7 +276,6 @@ class AdversarialModel(keras_hooks.ShardedModel):
         """Accuracy on clean examples, and under a multi-step attack at the full epsilon."""
         examples, network = self._local_batch(data), self.network
         labels, real, state = examples.labels, examples.replicas.real, network.read_weights()
-        self._all_clear(examples, {})
         clean = network(examples.x, state, training=False)
         ball = network.ball(examples.x, threat := self.packing.bind(self.threat))
         # One seed for every epoch, so that they differ only in their weights.
@@ -275,14 +285,14 @@ class AdversarialModel(keras_hooks.ShardedModel):
         task = with_best_choices(self.goal.task(self.goal.deciding(task)))
         attacked = task.ball.as_seen(task.ball.project(self.validation_attack.perturb(task)))
         logits, gradient = task.gradient(attacked)
-        loss = examples.loss(clean)
+        losses, penalty = [examples.loss(clean)], examples.mean(clean.penalty)
         if self.is_attacked:
             # Callbacks select on this by default, and the clean loss alone is lowest during the warm-up.
-            loss = (loss + examples.loss(network(attacked, state, training=False))) / 2
+            losses.append(examples.loss(network(attacked, state, training=False)))
+        self._all_clear(examples, {})
+        loss = tf.reduce_mean([later() for later in losses]) + penalty()
         self._log_clean(examples, clean)
-        self.logs.loss.update_state(
-            loss + examples.mean(clean.penalty), sample_weight=examples.replicas.total
-        )
+        self.logs.loss.update_state(loss, sample_weight=examples.replicas.total)
         survived = is_correct(self.goal.decided(clean.logits), labels) & is_correct(logits, task.labels)
         # Surviving an attack that had no gradient to follow shows nothing.
         tested = tf.reshape(example_sum(tf.abs(gradient)), [-1]) > 0
@@ -293,7 +303,13 @@ class AdversarialModel(keras_hooks.ShardedModel):
         return replicas.reducible(self.distribute_strategy, self._logs(validating=True))
 
     def compile(self, optimizer: Any = None, loss: Any = None, *args: Any, **options: Any) -> None:
-        """As in Keras. The defaults are `ScheduledMuon` and cross-entropy. `accuracy` is always logged."""
+        """As in Keras. The defaults are `ScheduledMuon` and cross-entropy. `accuracy` is always logged.
+
+        `jit_compile="auto"` leaves XLA off for a classifier or labels that it can't take. With several
+        replicas, True compiles the classifier's passes, since XLA can't span the replicas.
+        """
+        self.xla_choice = options.get("jit_compile", "auto")
+        several = self.distribute_strategy.num_replicas_in_sync > 1
         with self.distribute_strategy.scope():
             optimizer = recipe.default_optimizer() if optimizer is None else keras.optimizers.get(optimizer)
             # Keras looks only at the wrapper's own policy.
@@ -302,7 +318,7 @@ class AdversarialModel(keras_hooks.ShardedModel):
             if half and not scaled and options.get("auto_scale_loss", True):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.loss = loss
-            super().compile(optimizer, loss, *args, **options)
+            super().compile(optimizer, loss, *args, **options | ({"jit_compile": False} if several else {}))
         # A function, because Keras would track and save any metrics that an attribute held.
         self.compile_again = lambda optimizer: self.compile(optimizer, loss, *args, **options)
         self.identity["optimizer"] = fingerprint.of_config(optimizer)
@@ -356,9 +372,12 @@ class AdversarialModel(keras_hooks.ShardedModel):
             raise ValueError("`augment` is for a model with one input. Augment a dataset with its own `map`.")
         if isinstance(class_weight, str) and not isinstance(train, feeding.Arrays):
             raise ValueError("With a dataset, give `class_weight` as a weight for each class's number.")
+        coded = self.packing.coded
         train, validation = self._intake.with_validation(
             train, validation_data, validation_split, validation_steps
         )
+        if self.packing.coded != coded:  # The validation data has the first very large whole numbers.
+            train = self._intake.checked(x, y, sample_weight, steps_per_epoch)
         self.network.prepare_to_train(self._needs_gradient)
         workspace = None if directory is None else Workspace.at(directory)
         callbacks = tf.nest.flatten(callbacks or [])
@@ -513,7 +532,11 @@ class AdversarialModel(keras_hooks.ShardedModel):
         self.compute_metrics(examples.x, real(examples.y), real(clean.output), weight)
 
     def _apply(
-        self, examples: LocalBatch, gradients: list[Any], updates: Updates, losses: dict[str, tf.Tensor]
+        self,
+        examples: LocalBatch,
+        gradients: list[Any],
+        pending: list[replicas.Later[Updates]],
+        losses: dict[str, tf.Tensor],
     ) -> None:
         """Changes the weights and all other state together, or nothing if anything is wrong."""
         pairs = [
@@ -526,12 +549,14 @@ class AdversarialModel(keras_hooks.ShardedModel):
                 "gradient": tf.stack([tf.cast(tf.reduce_sum(g), tf.float32) for g in gradients])
             }
 
+        all_clear = self._all_clear(examples, losses)
+        updates = [update for later in pending for update in later()]
+
         def apply(gradients: list[tf.Tensor], values: list[tf.Tensor]) -> None:
             for (variable, _), value in zip(updates, values, strict=True):
                 variable.assign(value)
             self.optimizer.apply(gradients, [weight for _, weight in pairs])
 
-        all_clear = self._all_clear(examples, losses)
         examples.replicas.run_if(all_clear, apply, gradients, [value for _, value in updates])
 
     def _all_clear(self, examples: LocalBatch, numbers: dict[str, tf.Tensor]) -> tf.Tensor:

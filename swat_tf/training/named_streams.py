@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from swat_tf.data.examples import only_output
 from swat_tf.data.packing import Packing
-from swat_tf.data.stream import Dataset, elements
+from swat_tf.data.stream import Dataset, elements, joined
 from swat_tf.tf_compat.datasets import is_endless, one_pass
 
 # Batches are read in groups of about this many values, since each reading also tries the model.
@@ -35,14 +35,10 @@ def to_learn_from(stream: Any, packing: Packing) -> Iterator[tuple[Any, Any]]:
         waiting.append((dict(x.items()) if hasattr(x, "items") else x, only_output(y)))
         count += len(only_output(y))
         if count * math.prod(packing.layout.shape) >= _VALUES_AT_ONCE:
-            yield _joined(waiting)
+            yield joined(waiting)
             waiting, count = [], 0
     if waiting:
-        yield _joined(waiting)
-
-
-def _joined(pairs: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *pairs)
+        yield joined(waiting)
 
 
 def packed(stream: Any, packing: Packing) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from swat_tf.core.reach import ball_around
 from swat_tf.core.threat import Threat
 from swat_tf.data.packing import Packing
 from swat_tf.methods import Method
-from swat_tf.tf_compat.keras_hooks import is_random_state, logits_for_losses, rows_with_logits
+from swat_tf.tf_compat.keras_hooks import is_random_state, logits_for_losses, rows_with_logits, with_logits
 from swat_tf.training import batch_norm
 
 # Some augmentation layers pick another operation on each draw.
@@ -63,7 +64,13 @@ class _RecordingScope(keras.StatelessScope):
 
 
 class Network:
-    """A built classifier, with what training has to know about it."""
+    """A built classifier, with what training has to know about it.
+
+    Attributes:
+        uses_xla: Whether to compile each pass by itself.
+    """
+
+    uses_xla = False
 
     def __init__(
         self, classifier: keras.Model, method: Method, example_shape: tuple[int, ...], packing: Packing
@@ -180,6 +187,24 @@ class Network:
         gradient = tape.gradient(score, x)
         return None if gradient is None else float(tf.reduce_sum(tf.abs(gradient)))
 
+    @functools.cached_property
+    def suits_xla(self) -> bool:
+        """Whether XLA has all the operations of the passes and of their gradients."""
+
+        def gradients(x: tf.Tensor) -> list[tf.Tensor]:
+            state = self.read_weights() | self.random_state(tf.constant([0, 0]))
+            sources = [x, *(value for variable, value in state.values() if variable.trainable)]
+            with tf.GradientTape() as tape:
+                tape.watch(sources)
+                passes = [self(x, state, True).logits, self.under_attack(state, False)(x)]
+            return [tf.convert_to_tensor(each) for each in tape.gradient(passes, sources) if each is not None]
+
+        compiled = tf.function(gradients, jit_compile=True, autograph=False)
+        try:
+            return bool(compiled.experimental_get_compiler_ir(tf.constant(self._samples))(stage="hlo"))
+        except ValueError, TypeError, tf.errors.OpError:
+            return False
+
     def ball(self, x: tf.Tensor, threat: Threat) -> Ball:
         return ball_around(x, copy.replace(threat, padding=self.padding))
 
@@ -214,11 +239,35 @@ class Network:
         return tf.ensure_shape(to_logits(output, bool(self._probabilities)), [None, self.num_classes])
 
     def __call__(self, x: tf.Tensor, state: State, training: bool) -> Forward:
+        if self.uses_xla:
+            return self._compiled(x, state, training)
         with shortcuts.Region([x, *(value for _, value in state.values())]) as region:
             plain = self._plain(x, state, training)
         results = [plain.output, plain.logits, plain.features, plain.penalty]
         output, logits, features, penalty, _ = region.rewritten([*results, logits_for_losses(plain.output)])
         return Forward(output, logits, features, penalty, plain.changes)
+
+    def _compiled(self, x: tf.Tensor, state: State, training: bool) -> Forward:
+        changed: dict[int, keras.Variable] = {}
+
+        def run(x: tf.Tensor) -> tuple[Any, ...]:
+            plain = self._plain(x, state, training)
+            changed.update({key: variable for key, (variable, _) in plain.changes.items()})
+            values = {key: value for key, (_, value) in plain.changes.items()}
+            return (
+                plain.output,
+                logits_for_losses(plain.output),
+                plain.logits,
+                plain.features,
+                plain.penalty,
+                values,
+            )
+
+        output, attached, logits, features, penalty, values = tf.function(
+            run, jit_compile=True, autograph=False
+        )(x)
+        changes = {key: (variable, values[key]) for key, variable in changed.items()}
+        return Forward(with_logits(output, *attached), logits, features, penalty, changes)
 
     def _plain(self, x: tf.Tensor, state: State, training: bool) -> Forward:
         if x.shape.rank - 1 != len(self.model_shape):

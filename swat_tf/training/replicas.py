@@ -1,5 +1,6 @@
 """Makes the replicas and the machines of a distribution strategy act as one."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -9,47 +10,99 @@ import tensorflow as tf
 _WRITERS = (keras.callbacks.ModelCheckpoint, keras.callbacks.CSVLogger, keras.callbacks.TensorBoard)
 
 
+# A value that needs the other replicas. Calling it sends all that is waiting in one collective call.
+type Later[Value] = Callable[[], Value]
+
+
+class _Exchange:
+    """Packs the sums that a step needs into as few calls as their order allows."""
+
+    def __init__(self, context: tf.distribute.ReplicaContext) -> None:
+        self._context = context
+        self._values: list[tf.Tensor] = []
+        self._sums: list[tf.Tensor] = []
+
+    def sum(self, value: tf.Tensor) -> Later[tf.Tensor]:
+        place = len(self._values)
+        self._values.append(value)
+
+        def result() -> tf.Tensor:
+            if place >= len(self._sums):
+                self._sums += self._send(self._values[len(self._sums) :])
+            # Every replica goes on to the same loss, so the gradient needs no call of its own.
+            return self._sums[place] + self._context.num_replicas_in_sync * (value - tf.stop_gradient(value))
+
+        return result
+
+    def _send(self, values: list[tf.Tensor]) -> list[tf.Tensor]:
+        packed = tf.stop_gradient(tf.concat([tf.reshape(value, [-1]) for value in values], 0))
+        parts = tf.split(self._context.all_reduce("SUM", packed), tf.stack(list(map(tf.size, values))))
+        return [
+            tf.ensure_shape(tf.reshape(part, tf.shape(value)), value.shape)
+            for part, value in zip(parts, values, strict=True)
+        ]
+
+
 class Replicas:
     """This replica's view of one global batch. On a single device, nothing here costs anything.
 
     Attributes:
+        columns: Those given. An empty shard gets the batch's first row, as BatchNorm makes NaN of no rows.
         size: The number of real examples on this replica, which may be zero.
         total: The number in the global batch.
         offset: The place of this replica's first example in the global batch.
     """
 
-    def __init__(self, x: tf.Tensor) -> None:
+    def __init__(self, columns: list[tf.Tensor]) -> None:
         self._context = tf.distribute.get_replica_context()
+        self._exchange = _Exchange(self._context)
         self.count = self._context.num_replicas_in_sync
         self.index = self._context.replica_id_in_sync_group
-        self.size = self.total = tf.shape(x)[0]
-        self.offset = 0
-        if self.count > 1:
-            sizes = self._context.all_gather(self.size[None], axis=0)
-            self.total, self.offset = tf.reduce_sum(sizes), tf.reduce_sum(sizes[: self.index])
-
-    def fill(self, rows: tf.Tensor) -> tf.Tensor:
-        """Gives an empty shard a copy of the batch's first row, as BatchNorm makes NaN of no rows."""
+        self.columns, self.offset = columns, 0
+        self.size = self.total = tf.shape(columns[0])[0]
         if self.count == 1:
-            return rows
-        first = self._context.all_gather(rows[:1], axis=0)[:1]
-        return tf.ensure_shape(
-            tf.concat([rows, first], 0)[: tf.maximum(self.size, 1)], [None, *rows.shape[1:]]
+            return
+        firsts = [tf.reduce_sum(tf.cast(rows[:1], tf.float32), axis=0) for rows in columns]
+        shared = [self._by_replica(value) for value in (tf.cast(self.size, tf.float32), *firsts)]
+        sizes, *firsts = (each() for each in shared)
+        self.total, self.offset = (tf.cast(tf.reduce_sum(n), tf.int32) for n in (sizes, sizes[: self.index]))
+        holder = tf.argmax(tf.sign(sizes))
+        filled = (
+            tf.concat([rows, tf.cast(first[holder][None], rows.dtype)], 0)
+            for rows, first in zip(columns, firsts, strict=True)
         )
+        self.columns = [
+            tf.ensure_shape(longer[: tf.maximum(self.size, 1)], [None, *rows.shape[1:]])
+            for longer, rows in zip(filled, columns, strict=True)
+        ]
+
+    def _by_replica(self, value: tf.Tensor) -> Later[tf.Tensor]:
+        own = [tf.where(self.index == place, value, 0.0) for place in range(self.count)]
+        return self._exchange.sum(tf.stack(own))
+
+    def leading(self, wanted: tf.Tensor) -> Replicas:
+        """The view of the global batch's first examples."""
+        part = copy.copy(self)
+        part.size = tf.clip_by_value(wanted - self.offset, 0, self.size)
+        part.total, part.offset = tf.minimum(wanted, self.total), tf.minimum(wanted, self.offset)
+        part.columns = [rows[: tf.maximum(part.size, 1)] for rows in self.columns]
+        return part
 
     def real(self, rows: tf.Tensor) -> tf.Tensor:
-        """Undoes `fill`."""
+        """Without the row that an empty shard was given."""
         return rows if self.count == 1 else rows[: self.size]
 
-    def gather(self, rows: tf.Tensor) -> tf.Tensor:
+    def gather(self, rows: tf.Tensor) -> Later[tf.Tensor]:
         """The real rows of all replicas, in order. Differentiable."""
         if self.count == 1:
-            return rows
-        return tf.ensure_shape(self._context.all_gather(self.real(rows), axis=0), [None, *rows.shape[1:]])
+            return lambda: rows
+        around = [[self.offset, self.total - self.offset - self.size], *[[0, 0]] * (rows.shape.rank - 1)]
+        joined = self._exchange.sum(tf.pad(tf.cast(self.real(rows), tf.float32), around))
+        return lambda: tf.ensure_shape(tf.cast(joined(), rows.dtype), [None, *rows.shape[1:]])
 
-    def sum(self, values: Any) -> Any:
-        """The sum over replicas of a tensor or a list of them. Differentiable."""
-        return values if self.count == 1 else self._context.all_reduce("SUM", values)
+    def sum(self, value: tf.Tensor) -> Later[tf.Tensor]:
+        """Of a float32 tensor over the replicas. Differentiable."""
+        return (lambda: value) if self.count == 1 else self._exchange.sum(value)
 
     def share(self) -> tf.Tensor:
         """This replica's fraction of the global batch."""

@@ -13,6 +13,7 @@ from swat_tf.methods.base import Updates
 from swat_tf.training.guard import CollapseGuard
 from swat_tf.training.local_batch import LocalBatch
 from swat_tf.training.network import Forward, Network, State
+from swat_tf.training.replicas import Later
 
 _ATTACK, _LAYERS = range(2)
 
@@ -36,12 +37,23 @@ class Passes:
         self._network, self._joint, self._examples, self._state = network, method.joint_pass, examples, state
         self._batches = {"clean": clean, "adversarial": examples}
         self._inputs = {"clean": clean.x, "adversarial": adversarial}
+        self._reads_both = method.reads_both_passes or method.joint_pass
         self._changes: State = {}
+        self._joined: dict[str, list[Later[tf.Tensor]]] = {}
+        self._penalties: list[Later[tf.Tensor]] = []
         self.forwards: dict[str, Forward] = {}
         weights = [state[id(weight)][1] for weight in network.classifier.trainable_weights]
         self.sources = weights, [adversarial] if method.replays else []
 
     def run(self, name: str) -> Pass:
+        # Passes that are both read go to the other replicas together.
+        for each in self._inputs if self._reads_both else [name]:
+            if each not in self._joined:
+                self._join(each)
+        loss, logits, *features = (later() for later in self._joined[name])
+        return Pass(loss, logits, features)
+
+    def _join(self, name: str) -> None:
         if name not in self.forwards and self._joint:
             both = self._forward(tf.concat(list(self._inputs.values()), 0))
             count = tf.shape(self._inputs["clean"])[0]
@@ -49,8 +61,9 @@ class Passes:
         elif name not in self.forwards:
             self.forwards[name] = self._forward(self._inputs[name], self._batches[name] is self._examples)
         forward, examples = self.forwards[name], self._batches[name]
-        gather = examples.replicas.gather
-        return Pass(examples.loss(forward), gather(forward.logits), list(map(gather, forward.features)))
+        gathered = map(examples.replicas.gather, [forward.logits, *forward.features])
+        self._joined[name] = [examples.loss(forward), *gathered]
+        self._penalties.append(self._examples.mean(forward.penalty))
 
     def _forward(self, x: tf.Tensor, is_whole: bool = True) -> Forward:
         statistics = {key: change for key, change in self._changes.items() if not change[0].trainable}
@@ -59,16 +72,17 @@ class Passes:
             self._changes |= forward.changes
         return forward
 
-    def updates(self) -> Updates:
+    def updates(self) -> Later[Updates]:
         """What the passes would have assigned. Statistics are averaged, so that the replicas stay equal."""
-        return [
-            (variable, self._examples.mean(value) if variable.dtype == "float32" else value)
-            for variable, value in self._changes.values()
-        ]
+        changes = self._changes
+        means = {
+            key: self._examples.mean(value) for key, (v, value) in changes.items() if v.dtype == "float32"
+        }
+        return lambda: [(v, means[key]() if key in means else value) for key, (v, value) in changes.items()]
 
     def penalty(self) -> tf.Tensor:
         """The classifier's regularisers, counted once however many passes ran."""
-        return self._examples.mean(tf.reduce_mean([forward.penalty for forward in self.forwards.values()]))
+        return tf.reduce_mean([penalty() for penalty in self._penalties])
 
 
 class Step:
@@ -105,7 +119,7 @@ class Step:
         task = goal.task(goal.deciding(task))
         task = with_best_choices(task) if method.is_attacked else task
         positions = replicas.offset + tf.range(tf.shape(examples.x)[0])
-        self.shard = Shard(task, self._attack, positions, replicas.gather, previous)
+        self.shard = Shard(task, self._attack, positions, lambda rows: replicas.gather(rows)(), previous)
         self._attacked: tuple[Task, tf.Tensor] | None = None
 
     def perturbed(self) -> tf.Tensor:
@@ -126,7 +140,9 @@ class Step:
 
     def _passes(self, adversarial: tf.Tensor, state: State) -> tuple[Batch, Passes]:
         passes = Passes(self._network, self._method, self._examples, self.clean, adversarial, state)
-        return Batch(*self._examples.of_all_replicas, self._seed, self.shard, adversarial, passes.run), passes
+        return Batch(
+            self._examples.of_all_replicas(), self._seed, self.shard, adversarial, passes.run
+        ), passes
 
     def _moved_uphill(self, adversarial: tf.Tensor) -> State:
         batch, passes = self._passes(adversarial, self._state)
@@ -141,7 +157,8 @@ class Step:
             loss = tf.add_n(list(self._method.loss(batch).values()))
         gradients = tape.gradient(loss, values, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         moved = dict(self._state)
-        for (weight, value), gradient in zip(kernels, self._examples.replicas.sum(gradients), strict=True):
+        sums = [self._examples.replicas.sum(tf.convert_to_tensor(gradient)) for gradient in gradients]
+        for (weight, value), gradient in zip(kernels, (later() for later in sums), strict=True):
             size = self._method.weight_perturbation * tf.math.divide_no_nan(tf.norm(value), tf.norm(gradient))
             moved[id(weight)] = weight, value + size * gradient
         return moved
@@ -150,7 +167,7 @@ class Step:
         """For the logs: the loss's own, if it made one."""
         return passes.forwards.get("clean") or self._network(self.clean.x, self._state, training=False)
 
-    def probe(self, adversarial: tf.Tensor, number: tf.Tensor) -> Updates:
+    def probe(self, adversarial: tf.Tensor, number: tf.Tensor) -> Later[Updates]:
         """The collapse guard's next state."""
         task, attacked = self._attacked or (self.shard.task, adversarial)
         return self._guard.probe(task, attacked, number, self._examples.replicas)

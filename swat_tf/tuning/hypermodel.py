@@ -75,7 +75,7 @@ class SWATHyperModel(keras_tuner.HyperModel):
             self.space.declare(hp)
             preset = self.space.preset_for(hp.values)
             model = self.experiment.wrap(classifier, preset, self.seed)
-            model.compile(optimizer=preset.build_optimizer(1))
+            model.compile(optimizer=preset.build_optimizer(1), jit_compile=preset.jit_compile)
             # Hyperband loads a checkpoint next, and an optimizer that isn't built would drop its state.
             declared = split.shape if (split := model.packing.split) else declared_input_shape(classifier)
             shape = self.experiment.example_shape or ("tuner/trial_id" in hp.values and declared)

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from swat_tf.core import devices
 from swat_tf.core.checks import whole_number
 from swat_tf.core.progress import Progress
 from swat_tf.core.threat import Bounds
@@ -194,7 +195,7 @@ def tune(
     max_examples = whole_number("max_examples", max_examples, or_none=True)
     if not 0 < validation_split < 1:
         raise ValueError(f"`validation_split` must be between 0 and 1. Received: {validation_split!r}.")
-    role = _parallel_role()
+    role = take_role()
     if role and (directory is None or seed is None):
         raise ValueError(
             "A chief and its workers need a `seed`, and one `directory` that they all can reach."
@@ -312,14 +313,16 @@ def _temporary_folder() -> Path:
     return Path(folder.name)
 
 
-def _parallel_role() -> str:
-    """Keras Tuner's name for this process in a parallel search, and otherwise nothing."""
+def take_role() -> str:
+    """Keras Tuner's name for this process in a parallel search, or nothing. A chief gives up the GPUs."""
     if "KERASTUNER_ORACLE_IP" not in os.environ:
         return ""
     for name in ("KERASTUNER_ORACLE_PORT", "KERASTUNER_TUNER_ID"):
         if not os.environ.get(name):
             raise ValueError(f"KERASTUNER_ORACLE_IP is set, so {name} must be too.")
-    return os.environ["KERASTUNER_TUNER_ID"]
+    if "chief" in (role := os.environ["KERASTUNER_TUNER_ID"]):
+        devices.leave_gpus_to_others()
+    return role
 
 
 def _divide(

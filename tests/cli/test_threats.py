@@ -11,6 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 import swat_tf
+from swat_tf.experiments.setup import for_testing
 from swat_tf_cli import app, setup
 
 THREAT = 'target = "fine"\n[epsilon]\n"Sum, €" = {down = 2000, up = 0, step = 1000}\n"how/where" = "any"\n'
@@ -55,7 +56,7 @@ def test_evaluate_scores_the_same_held_out_rows_in_any_order_and_gates_a_class(t
     folder, table, expected = trained
     table.iloc[::-1, ::-1].to_parquet(folder / "again.parquet")
     command = ("evaluate", folder / "model", "--data", folder / "again.parquet", "--json")
-    threat = ("--threat", folder / "threat.toml")
+    threat = ("--threat", folder / "threat.toml", "--threshold", 0.4)
     outcome = invoke(
         *command, *threat, "--fail-under", "fraud=50%", "--report", folder / "r.html", "--gallery"
     )
@@ -67,6 +68,12 @@ def test_evaluate_scores_the_same_held_out_rows_in_any_order_and_gates_a_class(t
     assert "down by at most 2,000, in steps of 1,000" in page and "<b>app" not in page
 
     assert invoke(*command, *threat, "--fail-under", "50%,fine=100%").exit_code == 3
+    assert "--threshold too" in invoke(*command, *threat[:2], "--fail-under", "50%").stderr
+    padded = table.assign(**{"how/where": table["how/where"] + " "})
+    again = swat_tf.evaluate(
+        folder / "model", padded, padded["label"], epsilon={"zone": swat_tf.AnyCategory()}
+    )
+    assert again.indices.tolist() == (1499 - np.array(result["indices"]))[::-1].tolist()
     unstated = invoke(*command, "--epsilon", 1, "--fail-under", "50%")
     assert unstated.exit_code == 1 and "--untargeted" in unstated.stderr
 
@@ -93,3 +100,9 @@ def test_keras_own_export_of_several_inputs_is_attacked_through_its_softmax(tmp_
     budgets = {"size": 0.1, "kind": swat_tf.AnyCategory(among=["b"])}
     result = swat_tf.evaluate(tmp_path, x, [1] * 4, epsilon=budgets, attacks=[swat_tf.attacks.PGD(5)])
     assert (result.robust.tolist(), result.reliable) == ([False, False, True, True], True)
+
+
+def test_large_labels_are_positions_for_a_model_with_that_many_outputs(tmp_path):
+    (tmp_path / "t.csv").write_text("a,label\n0.5,3\n0.25,140\n")
+    model = swat_tf.classifiers.load(keras.Sequential([keras.Input((1,)), keras.layers.Dense(150)]))
+    assert for_testing(model, str(tmp_path / "t.csv"))[0].evaluation[1].tolist() == [3, 140]

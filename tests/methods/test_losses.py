@@ -31,7 +31,9 @@ def prepared(name, **options):
         name: methods.Pass(tf.constant(loss), tf.constant(logits), [tf.constant(FEATURES)])
         for name, loss, logits in [("clean", CE, Z), ("adversarial", CE_ADV, Z_ADV)]
     }
-    return method, methods.Batch(tf.constant(Y, tf.int32), None, seeds.fold(0), None, None, passes.get)
+    return method, methods.Batch(
+        lambda: (tf.constant(Y, tf.int32), None), seeds.fold(0), None, None, passes.get
+    )
 
 
 def total(method, batch):

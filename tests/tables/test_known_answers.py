@@ -106,6 +106,15 @@ def test_a_function_of_a_frame_with_text_is_searched_exactly():
     assert result.reliable
 
 
+def test_the_last_step_and_an_unused_one_hot_column_are_tried_and_other_cells_come_back_whole():
+    frame = pd.DataFrame({"a": 100.3, "c_web": True, "c_app": False, "day": 20_240_103}, index=["p", "q"])
+    model = support.linear_model(np.array([[10.0], [0], [1], [0]]), np.array([-1004.5]))
+    budgets = {"a": Change(down=0, up=1, step=0.1), "c": AnyCategory()}
+    result = swat_tf.evaluate(model, frame, [0, 0], epsilon=budgets, bounds={"a": (0, 100.4)})
+    assert result.robust_accuracy == 0
+    assert result.adversarial_examples.loc["q"].tolist() == [np.float32(100.4), 0, 1, 20_240_103]
+
+
 def can_be_made(target, weights, biases, row, epsilon):
     """The largest lead of the target over all other classes at once, by a linear program."""
     others = np.delete(np.arange(len(biases)), target)

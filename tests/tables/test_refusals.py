@@ -40,6 +40,7 @@ MODEL = problems.linear_model()
         ({"epsilon": {"age": 1}, "x": X | {"visits": X["visits"] + 0.5}}, "'visits' as int64"),
         ({"epsilon": {"age": 1}, "x": X | {"channel": [None] * 20}}, "'channel' must hold text"),
         ({"epsilon": {"age": 1}, "x": X | {"plan": X["plan"][:5]}}, "'plan' has 5"),
+        ({"epsilon": {"region": AnyCategory()}, "x": X | {"region": np.full(20, 10)}}, "Only one category"),
         ({"epsilon": {"age": 1}, "x": np.zeros((20, 10))}, "has 8 inputs"),
         ({"epsilon": {"channel": AnyCategory()}, "target": 0, "y": 0 * Y}, "none was attacked"),
     ],

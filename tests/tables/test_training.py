@@ -99,6 +99,9 @@ def test_a_saved_model_and_its_export_keep_the_threat_and_the_categories(tmp_pat
     result = swat_tf.evaluate(path, x, y, epsilon={"channel": AnyCategory()})
     assert (result.threat.target, result.threat.threshold) == (0, 0.45)
     assert result.robust_recall == problems.survivors(x, y, ["channel"], 0.45)[y == 1].mean() < 1
+    with Server(tmp_path / "export", rest_port=0, grpc_port=0) as server:
+        served = swat_tf.evaluate(server.grpc_address, x, y, epsilon={"channel": AnyCategory()})
+    assert (result.doubts, served.doubts) == ([], ["missing-categories"])
     result.save(tmp_path / "result.json")
     assert repr(swat_tf.results.load(tmp_path / "result.json")) == repr(result)
 
@@ -129,8 +132,16 @@ def test_columns_are_matched_by_name_and_a_server_does_not_tell_them(tmp_path):
             assert result.robust.tolist() == (np.abs(scores) > 0.75).tolist()
         with pytest.raises(ValueError, match="not the 3 columns"):
             swat_tf.evaluate(server.rest_address, shuffled.assign(id=0), Y, epsilon=budgets)
+    with pytest.raises(ValueError, match="by position could mean either"):
+        swat_tf.evaluate(path, shuffled, Y, epsilon=[0, 1.5, 0])
     with pytest.raises(ValueError, match=r"takes \['secret_a'\], which the data lacks"):
         swat_tf.evaluate(path, frame.drop(columns="secret_a"), Y, epsilon=budgets)
+
+
+def test_small_numbers_keep_their_meaning_when_the_validation_data_has_large_ones():
+    model, x = frozen(), X | {"day": X["day"] % 100}
+    logs = model.fit(x, Y, validation_data=(X, Y), verbose=0).history
+    assert logs["loss"] == pytest.approx([worst_loss(x, Y, True)], rel=1e-4)
 
 
 def test_a_client_sends_several_inputs_by_name(tmp_path):
