@@ -154,6 +154,8 @@ class Session(contextlib.ExitStack):
             )
             self.source = twin and _open_source(twin, view, source.packing, classifier)
             self.graphs = graphs_for(model, classifier, view, options.loading)
+            for graphs in filter(None, (self.graphs, self.source)):
+                graphs.try_xla()
             self.threat = copy.replace(source.threat, padding=padding)
             target: Any = self.goal.target
             target = self.class_names[target] if self.class_names and target is not None else target

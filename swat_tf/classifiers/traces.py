@@ -74,7 +74,7 @@ class Graphs:
         """The model's logits inside a graph, with short cuts. For `ramps`, see `Classifier.logits`."""
         ramps = ramps and self.classifier.has_ramps
         faster = None
-        if compiled := self._compiled(ramps):
+        if compiled := self._under_xla.get(ramps):
             return self._viewed(x, compiled, _XLA_SIZES)
         if (
             isinstance(self.classifier, LocalClassifier)
@@ -86,15 +86,18 @@ class Graphs:
             faster = self._frozen[ramps]
         return self._viewed(x, faster or (lambda x: self.classifier.logits(x, ramps)))
 
-    def _compiled(self, ramps: bool) -> Any | None:
-        """The model under XLA. The attacks' loops drop examples as they go, which XLA can't."""
-        if self.view.jit_compile is not False and ramps not in self._under_xla:
-            with tf.init_scope():
-                may_suit = self.classifier.is_in_tensorflow and self.view.filler is None
-                self._under_xla[ramps] = xla.logits(self.classifier, ramps) if may_suit else None
-            if self.view.jit_compile and not self._under_xla[ramps]:
-                raise ValueError("XLA can't run this model, or gives other answers. Leave out `jit_compile`.")
-        return self._under_xla.get(ramps)
+    def try_xla(self) -> None:
+        """Compiles the model for the attacks. Their loops drop examples as they go, which XLA can't."""
+        if self.view.jit_compile is False or self._under_xla:
+            return
+        may_suit = self.classifier.is_in_tensorflow and self.view.filler is None
+        found = {
+            ramps: xla.logits(self.classifier, ramps) if may_suit else None
+            for ramps in {False, self.classifier.has_ramps}
+        }
+        if self.view.jit_compile and not all(found.values()):
+            raise ValueError("XLA can't run this model, or gives other answers. Leave out `jit_compile`.")
+        self._under_xla = found
 
     def _as_it_is(self, x: tf.Tensor) -> tf.Tensor:
         return self._viewed(x, lambda x: self.classifier.logits(x, ramps=False))

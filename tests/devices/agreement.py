@@ -31,9 +31,9 @@ def check_training(name, strategy, tolerance=1e-5):
     return compiled
 
 
-def compiled_calls(model):
+def compiled_gradients(model):
     nodes = rewriting.all_nodes(step_of(model, X, Y).graph.as_graph_def())
-    return sum(node.attr["_XlaMustCompile"].b for node in nodes)
+    return sum(node.attr["_XlaMustCompile"].b and "backward" in node.attr["f"].func.name for node in nodes)
 
 
 def collective_calls(model):

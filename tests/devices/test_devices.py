@@ -34,7 +34,7 @@ def attack_graphs():
 
 def test_swat_under_xla_on_two_replicas_agrees_and_makes_four_collective_calls():
     model = agreement.check_training("swat", two_replicas())
-    assert agreement.compiled_calls(model) > 0
+    assert agreement.compiled_gradients(model) == 2 * len(["attack", "probe", "clean", "adversarial"])
     assert agreement.collective_calls(model) == 4
 
 
