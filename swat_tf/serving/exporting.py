@@ -15,8 +15,10 @@ from swat_tf.classifiers.logits import made_up
 from swat_tf.core.threat import Threat
 from swat_tf.data.packing import CATEGORIES, COLUMNS, HIDDEN_COLUMNS, INPUTS, Packing, hidden
 from swat_tf.data.stream import Source
+from swat_tf.serving import signatures, stock_server
 from swat_tf.storage import atomic, documents, exports
 from swat_tf.storage.exports import Metadata, check_details
+from swat_tf.tf_compat.exporting import gpus_hidden_from_keras
 from swat_tf.training import AdversarialModel, replicas
 
 # The length at which to try an axis that the model leaves open. Pretrained backbones need about this much.
@@ -73,7 +75,8 @@ def export(
         samples = made_up(trial_shape) * (packing.split.is_real if packing.split else 1)
         packing = copy.replace(packing, samples=samples)
     assert packing.samples is not None
-    classifier.prepare(packing.samples.shape[1:], packing)
+    with gpus_hidden_from_keras(classifier.model):
+        classifier.prepare(packing.samples.shape[1:], packing)
     if not classifier.is_in_tensorflow:
         raise ValueError("Only a model that runs in TensorFlow operations can be exported.")
     classifier.check_predictions(classifier.samples)
@@ -87,12 +90,15 @@ def export(
         documents.dumps(documents.stamp(exports.KIND, each, exports.FORMAT_VERSION))
         for each in (contents, _for_clients(contents))
     )
-    archive = _archive(classifier, shape, gradients, told)
+    with gpus_hidden_from_keras(classifier.model):
+        archive = signatures.archive(classifier, shape, gradients, told)
     with atomic.scratch_folder(folder) as scratch:
         try:
-            archive.write_out(str(scratch), verbose=False)
+            with gpus_hidden_from_keras(classifier.model):  # Saving traces the model again.
+                archive.write_out(str(scratch), verbose=False)
         except tf.errors.OpError as error:
             raise OSError(f"Can't write the export to {folder}: {error.message}") from None
+        stock_server.adapt(scratch, lambda: signatures.samples(classifier, shape))
         atomic.write_bytes(scratch / exports.METADATA_FILE, document)
         atomic.flush(scratch)
         return publish(scratch, folder)
@@ -161,64 +167,6 @@ def _for_clients(contents: dict[str, Any]) -> dict[str, Any]:
         if threat and isinstance(threat[name], dict):
             threat[name] = nothing
     return contents | {"details": details, "threat": threat}
-
-
-def _archive(
-    classifier: LocalClassifier, shape: tuple[int | None, ...], gradients: bool, document: bytes
-) -> keras.export.ExportArchive:
-    names = classifier.layout.names if classifier.layout else ()
-
-    def by_name(tensors: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-        return dict(zip(names, tensors, strict=True))
-
-    def own_outputs(*x: tf.Tensor) -> dict[str, tf.Tensor]:
-        scores = classifier.answer(by_name(x)) if names else classifier.scores(*x)
-        # TensorFlow Serving's JSON has no half precision.
-        return {exports.OUTPUTS: tf.cast(scores, tf.float32)}
-
-    def logits(*x: tf.Tensor) -> dict[str, tf.Tensor]:
-        values = classifier.logits_of_inputs(by_name(x))[0] if names else classifier.plain_logits(*x)
-        return {exports.LOGITS: tf.ensure_shape(values, per_class.shape)}
-
-    def input_gradients(*given: tf.Tensor) -> dict[str, tf.Tensor]:
-        *x, weights = given
-        values, backward = (
-            classifier.logits_of_inputs(by_name(x)) if names else classifier.logits_and_backward(*x)
-        )
-        return {exports.LOGITS: values, exports.GRADIENTS: backward(weights)}
-
-    # TensorFlow Serving's REST API can't call a signature that has no input.
-    def metadata(unused: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {exports.METADATA: tf.constant([document])}
-
-    inputs = _input_specs(classifier, shape)
-    per_class = tf.TensorSpec([None, classifier.num_classes], tf.float32, exports.LOGIT_WEIGHTS)
-    endpoints: list[tuple[str, Any, list[tf.TensorSpec]]] = [
-        (exports.DEFAULT_SIGNATURE, own_outputs, inputs),
-        (exports.LOGITS_SIGNATURE, logits, inputs),
-        (exports.METADATA_SIGNATURE, metadata, [tf.TensorSpec([1], tf.string, exports.UNUSED)]),
-    ]
-    if gradients:
-        endpoints.append((exports.GRADIENTS_SIGNATURE, input_gradients, [*inputs, per_class]))
-    archive = keras.export.ExportArchive()
-    layer = classifier.model
-    if isinstance(layer, keras.Layer):
-        archive.track(layer)
-    for name, function, specs in endpoints:
-        traced = tf.function(function, input_signature=specs, autograph=False)
-        traced.get_concrete_function()
-        archive.add_endpoint(name, traced)
-    return archive
-
-
-def _input_specs(classifier: LocalClassifier, shape: tuple[int | None, ...]) -> list[tf.TensorSpec]:
-    if not (layout := classifier.layout):
-        return [tf.TensorSpec([None, *shape], tf.float32, exports.INPUTS)]
-    declared, specs = classifier.inputs or {}, []
-    for field, key in zip(layout.fields, exports.signature_keys(layout.names), strict=True):
-        own = declared[field.name].shape[1:] if field.name in declared else field.shape
-        specs.append(tf.TensorSpec([None, *own], field.dtype, key))
-    return specs
 
 
 def publish(scratch: Path, folder: Path) -> Path:

@@ -29,6 +29,9 @@ LOGIT_WEIGHTS = "logit_weights"
 GRADIENTS = "gradients"
 UNUSED = "unused"
 METADATA = "metadata"
+SHAPES = "shapes"
+# Ends the names of signatures and tensors with raw float32. TensorFlow Serving gives such outputs in base64.
+BYTES = "_bytes"
 
 
 def signature_keys(names: Sequence[str]) -> list[str]:

@@ -175,13 +175,16 @@ def test_a_full_disk_leaves_the_last_version_whole(tmp_path):
     assert finished.returncode == 0, finished.stderr
 
 
-def test_a_model_made_under_a_strategy_exports(tmp_path):
+def test_a_model_made_under_a_strategy_exports_its_weights_once(tmp_path):
     with two_replicas().scope():
         model = keras.Sequential(
             [keras.Input((12,)), keras.layers.BatchNormalization(), linear_model(WEIGHTS, BIASES, "softmax")]
         )
         path = swat_tf.export(model, tmp_path, gradients=True)
     np.testing.assert_allclose(logits_of(path), X / np.sqrt(1.001) @ WEIGHTS + BIASES, atol=1e-5)
+    for each in (path, swat_tf.export(model, tmp_path)):
+        stored = tf.train.list_variables(str(each / "variables" / "variables"))
+        assert sum(np.prod(shape) for _, shape in stored if shape) == model.count_params()
 
 
 def test_axes_that_the_model_leaves_open_stay_open(tmp_path):
