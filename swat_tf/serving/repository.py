@@ -15,6 +15,8 @@ from swat_tf.storage import exports
 from swat_tf.tf_compat.runtime import load_into_session
 
 _VERSIONS_IN_MEMORY = 4
+# A network's activations take hundreds of times the memory of its inputs, so it gets this much at a time.
+_SLICE_BYTES = 2**18
 
 
 class Refusal(Exception):
@@ -58,6 +60,22 @@ class Servable:
             declared = tf.TensorShape(definition.inputs[name].tensor_shape)
             if not declared.is_compatible_with(array.shape):
                 raise Refusal(f"The input {name!r} must have shape {declared}, not {array.shape}.")
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise Refusal(f"The input {name!r} holds NaN or an infinity. Inputs must be finite.")
+        count, step = _slicing(definition, inputs)
+        if count <= step:
+            return self._run(definition, inputs)
+        parts = []
+        for start in range(0, count, step):
+            part = self._run(
+                definition, {name: array[start : start + step] for name, array in inputs.items()}
+            )
+            if any(len(array) != min(step, count - start) for array in part.values()):
+                return self._run(definition, inputs)  # Its first axis is not one of examples after all.
+            parts.append(part)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _run(self, definition: Any, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         feeds = {definition.inputs[name].name: array for name, array in inputs.items()}
         try:
             outputs = self._session.run({name: info.name for name, info in definition.outputs.items()}, feeds)
@@ -70,6 +88,17 @@ class Servable:
             name: np.asarray(value, object if isinstance(value, bytes) else None)
             for name, value in outputs.items()
         }
+
+
+def _slicing(definition: Any, inputs: dict[str, np.ndarray]) -> tuple[int, int]:
+    """How many examples there are, and how many to run at once. Without a batch axis, there is one."""
+    shapes = [info.tensor_shape for info in (*definition.inputs.values(), *definition.outputs.values())]
+    is_open = all(shape.dim and shape.dim[0].size == -1 for shape in shapes)
+    if not is_open or len(counts := {len(array) for array in inputs.values()}) != 1:
+        return 1, 1
+    size = sum(sum(map(len, it.flat)) if it.dtype.kind == "O" else it.nbytes for it in inputs.values())
+    count = counts.pop()
+    return count, max(1, count * _SLICE_BYTES // max(size, 1))
 
 
 class Repository:

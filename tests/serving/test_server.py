@@ -121,9 +121,11 @@ def test_several_inputs_and_outputs_come_by_name(server):
     assert by_column == {name: [row[name] for row in by_row] for name in by_column}
 
 
-def test_a_version_can_be_named_and_nan_is_a_number(server):
-    reply = post(f"{server.rest_address}/versions/1", signature_name="logits", instances=[ROW, [np.nan] * 12])
-    np.testing.assert_allclose(reply["predictions"], [-LOGITS[0], [np.nan] * 4], atol=1e-5)
+def test_a_version_can_be_named_and_a_reply_may_hold_infinities(server):
+    huge = (3e38 * np.sign(WEIGHTS[:, 0])).tolist()
+    reply = post(f"{server.rest_address}/versions/1", signature_name="logits", instances=[ROW, huge])
+    np.testing.assert_allclose(reply["predictions"][0], -LOGITS[0], atol=1e-5)
+    assert reply["predictions"][1][0] == -np.inf
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_a_version_can_be_named_and_nan_is_a_number(server):
         (":predict", "", 400, "JSON Parse error"),
         (":predict", '{"instances": [[1, 2', 400, "JSON Parse error"),
         (":predict", b"\xff NaN", 400, "JSON Parse error"),
-        pytest.param(":predict", "[" * 100_000 + "NaN", 400, "JSON Parse error", id="deep"),
+        pytest.param(":predict", '{"inputs":' + "[" * 100_000, 400, "JSON Parse error", id="deep"),
         (":predict", [ROW], 400, "JSON object"),
         (":predict", {}, 400, "Missing 'inputs' or 'instances' key"),
         (":predict", {"instances": [ROW], "inputs": [ROW]}, 400, "not both"),
@@ -152,6 +154,9 @@ def test_a_version_can_be_named_and_nan_is_a_number(server):
         (":predict", {"instances": [ROW[1:]]}, 400, "shape (None, 12), not (1, 11)"),
         (":predict", {"instances": [["0.5"] * 12]}, 400, "holds a str"),
         (":predict", {"instances": [[None] * 12]}, 400, "holds a NoneType"),
+        (":predict", {"instances": [[np.nan] * 12]}, 400, "must be finite"),
+        (":predict", {"inputs": [[-np.inf] * 12]}, 400, "must be finite"),
+        (":predict", {"inputs": [[1e39] * 12]}, 400, "must be finite"),
         (":predict", {"instances": [ROW] * 6000}, 413, "larger than 1,048,576 bytes"),
     ],
 )
@@ -208,6 +213,8 @@ def misshapen(rows):
         ({"x": X}, "INVALID_ARGUMENT"),
         ({"inputs": X[:, 1:]}, "INVALID_ARGUMENT"),
         ({"inputs": X.astype("float64")}, "INVALID_ARGUMENT"),
+        ({"inputs": X * np.float32("nan")}, "INVALID_ARGUMENT"),
+        ({"inputs": X * np.float32("inf")}, "INVALID_ARGUMENT"),
         ({"inputs": misshapen(3)}, "INVALID_ARGUMENT"),
         ({"inputs": misshapen(-1)}, "INVALID_ARGUMENT"),
         ({"inputs": tf.make_tensor_proto(1.0, shape=(10**10, 12))}, "INVALID_ARGUMENT"),
