@@ -91,6 +91,7 @@ class Request:
     request_size: Annotated[int | None, _served(min=1, help="The most inputs in one request.")] = None
     timeout: Annotated[float | None, _served(help="Seconds to wait for one reply.")] = None
     retries: Annotated[int | None, _served(min=0, help="Further attempts at a failed request.")] = None
+    parallel_requests: Annotated[int | None, _served(min=1, help="The most requests in flight.")] = None
     ca_file: Annotated[Path | None, _served(help="The certificate to trust, in PEM.")] = None
     cert_file: Annotated[Path | None, _served(help="The client's own certificate, in PEM.")] = None
     key_file: Annotated[Path | None, _served(help="The client certificate's private key.")] = None
@@ -135,7 +136,10 @@ def _check_writable(folder: Path, option: str) -> None:
 def open_model(request: Request) -> Classifier:
     from swat_tf import classifiers
 
-    same_name = "signature probabilities query_budget request_size timeout retries ca_file cert_file key_file"
+    same_name = (
+        "signature probabilities query_budget request_size timeout retries parallel_requests "
+        "ca_file cert_file key_file"
+    )
     loading: Any = {name: getattr(request, name) for name in same_name.split()}
     options.import_modules(request.modules)
     return classifiers.load(

@@ -49,6 +49,7 @@ class LoadOptions(TypedDict, total=False):
     request_size: int | None
     timeout: float | None
     retries: int | None
+    parallel_requests: int | None
     ca_file: Location | None
     cert_file: Location | None
     key_file: Location | None

@@ -153,7 +153,7 @@ def test_requests_are_batched_and_counted_on_one_connection(server):
         return 200, reply
 
     with gateway(server, note) as address:
-        classifier = classifiers.load(address, request_size=16)
+        classifier = classifiers.load(address, request_size=16, parallel_requests=1)
         with classifier.errors():
             classifier.prepare((12,))
             before = classifier.queries

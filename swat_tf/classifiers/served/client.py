@@ -1,5 +1,6 @@
 """A model behind TensorFlow Serving, as an operation that attacks can trace and differentiate."""
 
+import concurrent.futures
 import contextlib
 import functools
 import math
@@ -13,7 +14,7 @@ import tensorflow as tf
 from swat_tf.classifiers import base
 from swat_tf.classifiers.base import Classifier, QueryBudgetExceeded
 from swat_tf.classifiers.logits import pick_name
-from swat_tf.classifiers.served.connection import Address, Connection, Settings
+from swat_tf.classifiers.served.connection import Address, BatchTooLarge, Connection, ServingError, Settings
 from swat_tf.storage import documents, exports, fingerprint
 from swat_tf.storage.exports import Metadata
 
@@ -29,8 +30,9 @@ class ServedClassifier(Classifier):
             It may end in `/versions/N` or `/labels/L`.
         headers: Sent with every request.
         query_budget: The most examples to send in all, counting retries and requests for gradients.
-        request_size: The most examples in one request. By default, about 3 MB of them.
-        **settings: `timeout`, `retries`, the TLS files and `allow_unencrypted`: see `Settings`.
+        request_size: The most examples in one request. By default, about 3 MB of them. A server that
+            names a smaller maximum batch size gets that.
+        **settings: Such as `timeout`, `parallel_requests` and the TLS files: see `Settings`.
     """
 
     version: int
@@ -54,6 +56,7 @@ class ServedClassifier(Classifier):
             raise ValueError("`query_budget` and `request_size` must be at least 1.")
         self.address = Address.parse(address, headers)
         self.queries, self.query_budget, self._request_size = 0, query_budget, request_size
+        self._server_limit: int | None = None
         self._counting = threading.Lock()
         self._sender, self._open_blocks = [self], 0
         self._connection = _connect(self.address, Settings(**settings))
@@ -132,7 +135,7 @@ class ServedClassifier(Classifier):
 
         if tf.executing_eagerly():
             return tf.constant(ask(self, *(tensor.numpy() for tensor in tensors)))
-        # Stateful, so that requests go one at a time and in order.
+        # Stateful, so that batches go one at a time and in order.
         result = tf.numpy_function(send, tensors, tf.float32, stateful=True)
         return tf.ensure_shape(result, shape)
 
@@ -165,35 +168,56 @@ class ServedClassifier(Classifier):
         if len(examples) == 0:
             return np.zeros((0, *(row_shape or ())), dtype)
         fitting = max(1, _REQUEST_BYTES // (4 * sum(math.prod(each.shape[1:]) for each in inputs.values())))
-        size = self._fixed_size or self._request_size or fitting
 
-        def attempt(rows: slice | np.ndarray) -> np.ndarray:
-            part = {name: array[rows] for name, array in inputs.items()}
-            count = len(next(iter(part.values())))
+        def size() -> int:
+            return self._fixed_size or min(self._request_size or fitting, self._server_limit or len(examples))
+
+        def split(rows: range) -> list[range]:
+            step = size()
+            return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+        def attempt(rows: range) -> np.ndarray:
+            count = self._fixed_size or len(rows)
+            padded = np.minimum(rows.start + np.arange(count), rows[-1])
+            chosen = slice(rows.start, rows.stop) if count == len(rows) else padded
             self._count(count)
+            part = {name: array[chosen] for name, array in inputs.items()}
             reply = self._connection.predict(self.version, signature, part, output, dtype)
             expected = (count, *(reply.shape[1:] if row_shape is None else row_shape))
             if reply.shape != expected:
                 raise ValueError(f"It has shape {reply.shape}, where {expected} was due.")
-            return reply
+            return reply[: len(rows)]
 
-        replies = []
-        for start in range(0, len(examples), size):
-            padded = (
-                np.minimum(np.arange(start, start + size), len(examples) - 1) if self._fixed_size else None
-            )
-            rows = slice(start, start + size) if padded is None else padded
-            replies.append(self._connection.retrying(functools.partial(attempt, rows)))
-        return (replies[0] if len(replies) == 1 else np.concatenate(replies))[: len(examples)]
+        def send(rows: range) -> np.ndarray:
+            try:
+                return self._connection.retrying(functools.partial(attempt, rows))
+            except BatchTooLarge as refusal:
+                if self._fixed_size or not 0 < refusal.limit < len(rows):
+                    raise
+                self._server_limit = refusal.limit
+                self._count(-len(rows))  # The model never saw them.
+            return np.concatenate([send(part) for part in split(rows)])
+
+        parts = split(range(len(examples)))
+        if len(parts) == 1:
+            return send(parts[0])
+        # Part of a batch is of no use, and which part would depend on the order of the threads.
+        self._check_budget(len(parts) * size() if self._fixed_size else len(examples))
+        width = self._connection.settings.parallel_requests
+        with concurrent.futures.ThreadPoolExecutor(width) as pool:
+            return np.concatenate(list(pool.map(send, parts, buffersize=width)))
 
     def _count(self, examples: int) -> None:
         with self._counting:
-            if self.query_budget is not None and self.queries + examples > self.query_budget:
-                raise QueryBudgetExceeded(
-                    f"The budget of {self.query_budget:,} queries is spent: {self.queries:,} examples have "
-                    f"been sent to {self.address}. Raise `query_budget`, or attack fewer examples."
-                )
+            self._check_budget(examples)
             self.queries += examples
+
+    def _check_budget(self, examples: int) -> None:
+        if self.query_budget is not None and self.queries + examples > self.query_budget:
+            raise QueryBudgetExceeded(
+                f"The budget of {self.query_budget:,} queries is spent: {self.queries:,} examples have "
+                f"been sent to {self.address}. Raise `query_budget`, or attack fewer examples."
+            )
 
     def _read_document(self) -> dict[str, Any]:
         def attempt() -> bytes:
@@ -203,7 +227,12 @@ class ServedClassifier(Classifier):
             )
             return reply.item()
 
-        return exports.unstamp(documents.loads(self._connection.retrying(attempt)))
+        try:
+            return exports.unstamp(documents.loads(self._connection.retrying(attempt)))
+        except ServingError as error:
+            if "0th dimension" in str(error):  # The server padded the batch, and the signature has one row.
+                raise ServingError(f"{error} Export the model again, or allow a batch size of 1.") from None
+            raise
 
 
 def _connect(address: Address, settings: Settings) -> Connection:

@@ -120,10 +120,20 @@ def _checked(headers: Mapping[str, str]) -> Mapping[str, str]:
 
 
 _FIRST_PAUSE_SECONDS = 0.2
+# The words of TensorFlow Serving's batch scheduler. Older releases leave out "input".
+_BATCH_LIMIT = re.compile(r"Task size \d+ is larger than maximum (?:input )?batch size (\d+)")
 
 
 class ServingError(ConnectionError):
     """A served model couldn't be reached, refused a request, or gave a reply that doesn't fit it."""
+
+
+class BatchTooLarge(ServingError):
+    """The server refused a request unread, and takes at most `limit` examples in one."""
+
+    def __init__(self, message: str, limit: int = 0) -> None:
+        super().__init__(message)
+        self.limit = limit
 
 
 class RequestFailed(Exception):
@@ -141,6 +151,7 @@ class Settings:
     Args:
         timeout: Seconds to wait for one reply.
         retries: Further attempts after a lost connection, a timeout or a busy server.
+        parallel_requests: The most requests in flight, where a batch takes several.
         ca_file: The certificate to trust, in PEM, in place of the usual authorities.
         cert_file: The client's own certificate, in PEM, for a server that asks for one.
         key_file: Its private key, if that isn't in `cert_file`.
@@ -149,6 +160,7 @@ class Settings:
 
     timeout: float = 30.0
     retries: int = 2
+    parallel_requests: int = 4
     ca_file: Location | None = None
     cert_file: Location | None = None
     key_file: Location | None = None
@@ -160,6 +172,8 @@ class Settings:
     def check(self, address: Address) -> None:
         if not self.timeout > 0 or self.retries < 0:
             raise ValueError("`timeout` must be positive, and `retries` can't be negative.")
+        if self.parallel_requests < 1:
+            raise ValueError("`parallel_requests` must be at least 1.")
         if (address.headers or address.query) and not self.may_send_secrets(address):
             raise ValueError(
                 f"{address} is unencrypted, so anyone on the way could read the headers, password or query "
@@ -205,7 +219,9 @@ class Connection(abc.ABC):
                 cause, passing = f"Its reply can't be used. {error}", False
             # Raised out here, so that the original error, which may quote a secret, isn't chained to it.
             if not passing or failures == self.settings.retries:
-                cause = " ".join(self.address.redacted(cause).split())[:500]
-                raise ServingError(f"The request to {self.address} failed. {cause}")
+                told = " ".join(self.address.redacted(cause).split())[:500]
+                message = f"The request to {self.address} failed. {told}"
+                limit = _BATCH_LIMIT.search(cause)
+                raise BatchTooLarge(message, int(limit[1])) if limit else ServingError(message)
             time.sleep(_FIRST_PAUSE_SECONDS * 2**failures)
             failures += 1

@@ -5,11 +5,14 @@ import contextlib
 import gc
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import orjson
+
+from swat_tf.storage import exports
 
 _PYTHON_TYPES: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
 
@@ -29,9 +32,9 @@ def without_garbage_collection() -> Iterator[None]:
 
 def loads(text: bytes | bytearray) -> Any:
     try:
-        if b"NaN" in text or b"Infinity" in text:
-            return json.loads(text)
-        return orjson.loads(text)
+        with contextlib.suppress(orjson.JSONDecodeError):  # It refuses NaN and Infinity.
+            return orjson.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"JSON Parse error: {error}") from None
 
@@ -39,14 +42,15 @@ def loads(text: bytes | bytearray) -> Any:
 def dumps(value: Any) -> bytes:
     """`value` may hold arrays from `encode`."""
     text = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"null" in text:  # What orjson writes for NaN and the infinities.
-        return json.dumps(value, default=lambda array: array.tolist()).encode()
+    if re.search(rb"null[],}]", text):  # What orjson writes for NaN and the infinities.
+        # Row by row, so that there is never a list for each pixel.
+        return json.dumps(value, default=lambda it: list(it) if it.ndim > 1 else it.tolist()).encode()
     return text
 
 
 def encode(name: str, array: np.ndarray) -> Any:
     if array.dtype.kind in "OS":
-        binary = name.endswith("_bytes")
+        binary = name.endswith(exports.BYTES)
         texts = [
             {"b64": base64.b64encode(b).decode()} if binary else b.decode(errors="replace")
             for b in array.flat
@@ -70,7 +74,8 @@ def decode(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     if wrong := found - _PYTHON_TYPES.get(dtype.kind, _PYTHON_TYPES["f"]):
         raise ValueError(f"{name!r} must hold {dtype} values, but holds a {wrong.pop().__name__}.")
     try:
-        return np.array(flat, dtype).reshape(shape)
+        with np.errstate(over="ignore"):  # A float that is too large becomes infinite.
+            return np.array(flat, dtype).reshape(shape)
     except OverflowError:
         raise ValueError(f"{name!r} holds a number that doesn't fit {dtype}.") from None
 

@@ -8,10 +8,12 @@ from urllib.parse import quote
 import numpy as np
 import requests
 from google.protobuf import json_format
+from requests.adapters import HTTPAdapter
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from swat_tf.classifiers.served import json_tensors
 from swat_tf.classifiers.served.connection import Address, Connection, RequestFailed, Settings
+from swat_tf.storage import exports
 
 _BUSY = (408, 429, 502, 503, 504)
 
@@ -20,18 +22,22 @@ class RestConnection(Connection):
     def __init__(self, address: Address, settings: Settings) -> None:
         super().__init__(address, settings)
         self._session = requests.Session()
+        self._session.mount(f"{address.scheme}://", HTTPAdapter(pool_maxsize=settings.parallel_requests))
         self._session.headers.update({"content-type": "application/json", **address.headers})
         if "authorization" in address.headers or not settings.may_send_secrets(address):
             self._session.auth = lambda request: request  # Or a .netrc file's password would be sent.
         if settings.cert_file:
             files = (settings.cert_file, settings.key_file or settings.cert_file)
             self._session.cert = os.fspath(files[0]), os.fspath(files[1])
+        self._takes_bytes: set[str] = set()
         weakref.finalize(self, self._session.close)
 
     def describe(self, version: int | None) -> tuple[int, dict[str, Any]]:
         reply = self._request(version, "/metadata")
         try:
             found = reply["metadata"]["signature_def"]["signature_def"]
+            if exports.METADATA_SIGNATURE in found:  # Another model's names may mean anything.
+                self._takes_bytes = {name for name in found if name + exports.BYTES in found}
             return int(reply["model_spec"]["version"]), {
                 name: json_format.ParseDict(signature, SignatureDef(), ignore_unknown_fields=True)
                 for name, signature in found.items()
@@ -41,6 +47,28 @@ class RestConnection(Connection):
 
     @json_tensors.without_garbage_collection()
     def predict(
+        self, version: int, signature: str, inputs: dict[str, np.ndarray], output: str, dtype: np.dtype
+    ) -> np.ndarray:
+        if signature not in self._takes_bytes:
+            return self._predict(version, signature, inputs, output, dtype)
+        # Writing and reading numbers as text takes far longer than a small network does.
+        x, others = inputs[exports.INPUTS], {key: it for key, it in inputs.items() if key != exports.INPUTS}
+        packed = others | {
+            exports.INPUTS + exports.BYTES: np.array(
+                [row.tobytes() for row in x.astype("<f4", copy=False)], object
+            ),
+            exports.SHAPES: np.tile(x.shape[1:], (len(x), 1)),
+        }
+        if output != exports.GRADIENTS:
+            return self._predict(version, signature + exports.BYTES, packed, output, dtype)
+        rows = self._predict(
+            version, signature + exports.BYTES, packed, output + exports.BYTES, np.dtype(object)
+        )
+        if rows.ndim != 1 or any(len(row) != 4 * x[0].size for row in rows):
+            raise ValueError(f"Its gradients aren't of shape {x.shape[1:]}.")
+        return np.frombuffer(b"".join(rows), "<f4").reshape(-1, *x.shape[1:])
+
+    def _predict(
         self, version: int, signature: str, inputs: dict[str, np.ndarray], output: str, dtype: np.dtype
     ) -> np.ndarray:
         columns = {name: json_tensors.encode(name, array) for name, array in inputs.items()}
