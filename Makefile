@@ -4,7 +4,7 @@ LOCK := requirements.lock
 # uv finds or downloads the right Python. Where it isn't installed, it gets an environment of its own.
 UV := $(or $(shell command -v uv),.venv-uv/bin/uv)
 
-.PHONY: install lock demo reproduce peers bench test lint
+.PHONY: install lock demo reproduce peers bench test test-serving lint
 
 install: .venv/installed
 
@@ -55,6 +55,10 @@ bench: install $(if $(BENCH_PEERS),,peers)
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# It needs tensorflow_model_server, on the PATH or named by TENSORFLOW_MODEL_SERVER.
+test-serving: install
+	$(BIN)/pytest checks/test_real_server.py
 
 lint: install
 	$(BIN)/ruff check .
