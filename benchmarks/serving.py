@@ -57,6 +57,20 @@ def grpc_client(address):
     return predict
 
 
+def large_request(server, address, x):
+    """How far one request of 2,000 examples raises the server's memory. Each value is one digit."""
+    url, rows = f"{address}:predict", np.resize(x.round().astype(int), (2000, *x.shape[1:])).tolist()
+    requests.post(url, json={"instances": rows[:1]}).raise_for_status()
+    body = json.dumps({"instances": rows}, separators=(",", ":"))
+    before = peak = server.memory_info().rss
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(requests.post, url, data=body)
+        while concurrent.futures.wait([reply], timeout=0.002).not_done:
+            peak = max(peak, server.memory_info().rss)
+    reply.result().raise_for_status()
+    return {"request_megabytes": round(len(body) / 1e6, 1), "added_megabytes": round((peak - before) / 1e6)}
+
+
 def load_test(server, clients, x, expected, seconds):
     """Every client sends batches of 1 to 32 examples, and checks every answer."""
     end = time.monotonic() + seconds
@@ -96,6 +110,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         path = swat_tf.export(model, folder, gradients=True)
         with commands.serving(folder) as (server, rest, over_grpc):
+            print(json.dumps(large_request(server, rest, x)), flush=True)
             subjects = {"local": path, "grpc": over_grpc, **({"rest": rest} if arguments.rest else {})}
             if arguments.repeats:
                 print(

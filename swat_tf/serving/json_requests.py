@@ -22,6 +22,10 @@ _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _MOST_AXES = 32
 
 
+class _Binary(msgspec.Struct, forbid_unknown_fields=True):
+    b64: bytes
+
+
 def read(servable: Servable, body: Text) -> tuple[str, dict[str, np.ndarray], bool]:
     """The signature, its inputs, and whether they came in rows."""
     request = _members(body, dict[str, msgspec.Raw])
@@ -88,6 +92,9 @@ def _as_columns(instances: Text) -> dict[str, Text] | None:
 
 
 def _tensor(name: str, text: bytes, dtype: np.dtype) -> np.ndarray:
+    # msgspec decodes base64 several times as fast as Python does.
+    if dtype.kind == "O" and (rows := _members(text, list[_Binary])):
+        return np.array([row.b64 for row in rows], object)
     if dtype.kind == "O" or len(text) < _PIECE_BYTES:
         return json_tensors.decode(name, json_tensors.loads(text), dtype)
     shape = _shape(name, text.translate(None, _ALL_BUT_STRUCTURE))

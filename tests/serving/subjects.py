@@ -5,7 +5,6 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-
 sine = tf.function(tf.sin, jit_compile=True, autograph=False, reduce_retracing=True)
 
 

@@ -24,8 +24,16 @@ class RestConnection(Connection):
         self._session = requests.Session()
         self._session.mount(f"{address.scheme}://", HTTPAdapter(pool_maxsize=settings.parallel_requests))
         self._session.headers.update({"content-type": "application/json", **address.headers})
-        if "authorization" in address.headers or not settings.may_send_secrets(address):
-            self._session.auth = lambda request: request  # Or a .netrc file's password would be sent.
+        # The environment is read once: for each request, that would take as long as a small network does.
+        origin = f"{address.scheme}://{address.host}"
+        if "authorization" not in address.headers and settings.may_send_secrets(address):
+            self._session.auth = requests.utils.get_netrc_auth(origin)
+        # A proxy from the environment would carry a local request off this machine.
+        direct = {"no_proxy": address.hostname} if address.is_local else {}
+        trusted = os.fspath(settings.ca_file) if settings.ca_file else True
+        found = self._session.merge_environment_settings(origin, direct, None, trusted, None)
+        self._session.proxies, self._session.verify = dict(found["proxies"]), found["verify"]
+        self._session.trust_env = False
         if settings.cert_file:
             files = (settings.cert_file, settings.key_file or settings.cert_file)
             self._session.cert = os.fspath(files[0]), os.fspath(files[1])
@@ -97,20 +105,19 @@ class RestConnection(Connection):
                 params=address.query,
                 data=body and json_tensors.dumps(body),
                 timeout=settings.timeout,
-                verify=os.fspath(settings.ca_file) if settings.ca_file else True,
-                # A proxy from the environment would carry a local request off this machine.
-                proxies={"no_proxy": address.hostname} if address.is_local else None,
+                stream=True,
                 allow_redirects=False,  # A redirect would take the headers and the data elsewhere.
             )
+            content = b"".join(response.iter_content(2**20))  # `content` reads 10 kB at a time.
         except requests.Timeout:
             raise RequestFailed(f"No reply came in {settings.timeout:g} s.", passing=True) from None
         except requests.RequestException as error:
             passing = not isinstance(error, requests.exceptions.SSLError)
             raise RequestFailed(f"The connection failed: {_root_cause(error)}", passing=passing) from None
         if response.status_code != 200:
-            text = response.content[:10_000].decode(errors="replace")
+            text = content[:10_000].decode(errors="replace")
             raise RequestFailed(f"HTTP {response.status_code}: {text}", passing=response.status_code in _BUSY)
-        return json_tensors.loads(response.content)
+        return json_tensors.loads(content)
 
 
 def _root_cause(error: BaseException) -> BaseException:
