@@ -4,7 +4,7 @@ LOCK := requirements.lock
 # uv finds or downloads the right Python. Where it isn't installed, it gets an environment of its own.
 UV := $(or $(shell command -v uv),.venv-uv/bin/uv)
 
-.PHONY: install lock demo reproduce peers bench test test-gpu lint
+.PHONY: install lock demo reproduce peers bench test test-gpu test-serving lint
 
 install: .venv/installed
 
@@ -59,6 +59,10 @@ test: install
 # Needs a GPU, and TensorFlow's CUDA libraries: pip install ".[cuda]" into .venv.
 test-gpu: install
 	DEVICE=$(DEVICE) $(BIN)/pytest checks/test_gpu.py
+
+# It needs tensorflow_model_server, on the PATH or named by TENSORFLOW_MODEL_SERVER.
+test-serving: install
+	$(BIN)/pytest checks/test_real_server.py
 
 lint: install
 	$(BIN)/ruff check .

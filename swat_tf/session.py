@@ -139,7 +139,11 @@ class Session(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             stack.enter_context(classifier.errors())
             stack.enter_context(devices.full_float32())
-            classifier.prepare(shape, source.packing)
+            # A folder knows a function by its answers, so it must be asked what it was asked then.
+            is_real = not self._workspace or self._workspace.default("tries_real_examples", True)
+            classifier.prepare(
+                shape, source.packing if is_real else copy.replace(source.packing, samples=None)
+            )
             classes = classifier.num_classes
             if names is not None and len(names) != classes:
                 raise ValueError(f"There are {len(names)} class names, but the model has {classes} classes.")

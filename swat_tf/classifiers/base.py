@@ -175,6 +175,8 @@ class Classifier(abc.ABC):
         example_shape, packing = tuple(example_shape), packing or self.packing
         if (example_shape, packing.split) == (self._example_shape, self.layout):
             return
+        if packing.split and example_shape != packing.split.shape:
+            raise ValueError(f"The model has {len(packing.split.fields)} inputs, so it can't take one array.")
         if packing.split and self.preprocessing is not None:
             raise ValueError("`preprocessing` is for a model with one input.")
         self._example_shape, self.layout = None, packing.split

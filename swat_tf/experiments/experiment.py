@@ -187,6 +187,7 @@ class Experiment:
     def _arrays(self, model: AdversarialModel, x: Any, y: Any) -> tuple[Split, Split]:
         """As packed rows, and in the form that they came in."""
         before = model.example_shape
+        self.threat.check_columns(getattr(x, "columns", ()))
         inputs, labels, _ = model.read(x, y)
         if before not in (None, inputs.shape[1:]):
             raise ValueError(f"The examples differ in shape: {before} and {inputs.shape[1:]}.")

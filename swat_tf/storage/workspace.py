@@ -31,7 +31,7 @@ _UNRECORDED_BEFORE_3 = {
     "swat_clean_weight": 0.25,
     "swat_clean_share": 1.0,
 }
-_UNRECORDED_BEFORE_4 = {"scales_bounded_tables": False}
+_UNRECORDED_BEFORE_4 = {"scales_bounded_tables": False, "tries_real_examples": False}
 _OURS = (MANIFEST, _ANSWERS, _UNFINISHED, _OLD_ANSWERS, ".*lock", ".partial-*")
 
 

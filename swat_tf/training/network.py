@@ -116,7 +116,7 @@ class Network:
             # The classifier may bring its own way through a step that no ramp passes.
             self._has_steps = ramped is not output and tf.gradients(ramped, x)[0] is not None
         self.padding, self._is_lone_logit = graphs.padding_value(traced), is_lone_logit(output)
-        return output.shape[1:].num_elements()
+        return output.shape[1:].num_elements() if output.shape.rank and output.shape[0] is None else None
 
     def inspect(self, packing: Packing) -> None:
         """Checks that the classifier takes these examples, and learns what its present weights return."""

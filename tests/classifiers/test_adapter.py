@@ -212,11 +212,11 @@ def test_the_models_own_ties_stay_ties():
 
 def test_logits_that_were_taken_for_probabilities_are_an_error():
     def model(x):
-        return tf.where(x[:, :1] == X[0, 0], -3.0, tf.tanh(x[:, :1] ** 2))
+        return tf.where(x[:, :1] == X[1, 0], -3.0, tf.tanh(x[:, :1] ** 2))
 
     with pytest.raises(ValueError, match="probabilities=False"):
         swat_tf.evaluate(model, X, Y % 2, epsilon=0.1)
-    assert opened(model, probabilities=False).logits(X)[0].numpy().tolist() == [0, -3]
+    assert opened(model, probabilities=False).logits(X)[1].numpy().tolist() == [0, -3]
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1e4])

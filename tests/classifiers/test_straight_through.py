@@ -151,7 +151,7 @@ def test_a_models_own_way_through_a_step_is_kept_where_no_ramp_passes():
     wrapper = swat_tf.AdversarialModel(model, 0.5)
     wrapper.compile()
     assert wrapper.evaluate(X, Y, verbose=0, return_dict=True)["robust_accuracy"] == 0
-    wrapper.network.prepare_to_train(attacked=True)
+    wrapper.network.prepare_to_train(needs_gradient=True)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_the_example_gate_reads_the_data_by_the_record_and_shows_no_log_noise(fi
     run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
 
     assert run.returncode == 0, run.stderr
-    assert [line.split(":")[0] for line in run.stderr.splitlines()] == ["Data", "Report", "Passed"]
+    assert [line.split(":")[0] for line in run.stderr.splitlines()] == ["Data", "Device", "Report", "Passed"]
     assert run.stdout.startswith(f"Robust accuracy {expected:.1%}") and "[red]ant" in run.stdout
     result = swat_tf.results.load(tmp_path / "robustness" / "result.json")
     assert result.threat == Threat(0.08, "l2") and list(result.robust) == list(L2 > 0.08)

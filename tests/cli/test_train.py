@@ -68,11 +68,17 @@ def test_a_second_command_is_told_that_the_folder_is_in_use(tmp_path, table):
     environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as first:
         try:
-            lines = [first.stderr.readline() for _ in range(4)]
+            lines = [first.stderr.readline() for _ in range(5)]
             second = invoke(*arguments)
         finally:
             first.kill()
-    assert [line.split(":")[0] for line in lines] == ["Data", "Data", "Epoch 1/9999", "Epoch 2/9999"]
+    assert [line.split(":")[0] for line in lines] == [
+        "Data",
+        "Data",
+        "Device",
+        "Epoch 1/9999",
+        "Epoch 2/9999",
+    ]
     assert second.exit_code == 1 and "is in use by another run" in second.stderr
 
 
@@ -105,7 +111,7 @@ def test_a_table_takes_bounds_per_feature_and_codes_as_classes(tmp_path):
     job = prepare(data=str(tmp_path / "t.csv"), epsilon="1,0", bounds="18:90,0:inf", class_names="2,1")
     assert job.data.bounds == ([18, 0], [90, np.inf])
     x, y = job.data.train
-    assert job.data.num_classes == 2 and np.array_equal(y, x[:, 0] == 20)
+    assert job.data.num_classes == 2 and np.array_equal(y, x.iloc[:, 0] == 20)
 
 
 def test_a_later_table_is_read_by_the_recorded_columns(tmp_path):
@@ -115,7 +121,7 @@ def test_a_later_table_is_read_by_the_recorded_columns(tmp_path):
     classifier = swat_tf.classifiers.load(linear_model(WEIGHTS[:2], BIASES))
     classifier.metadata = Metadata(details=job.details)
     x, y = for_testing(classifier, str(tmp_path / "new.csv"))[0].evaluation
-    assert (x.tolist(), y.tolist()) == ([[0.25, 0.5]], [1])
+    assert (x.to_numpy().tolist(), y.tolist()) == ([[0.25, 0.5]], [1])
 
 
 def test_photos_are_brought_to_one_size_and_never_scaled_twice(tmp_path):
@@ -184,7 +190,7 @@ def test_no_change_to_the_table_lets_a_training_row_be_scored(tmp_path, table):
     job = prepare(data=str(table), epsilon="0.1")
     options = {"class_names": job.data.class_names, "details": job.details}
     model = swat_tf.export(linear_model(WEIGHTS, BIASES), tmp_path / "model", **options)
-    held = {row.tobytes() for row in job.data.test[0]}
+    held = {row.tobytes() for row in job.data.test[0].to_numpy()}
     assert 40 < len(held) < 80
 
     frame = pd.read_csv(table)
@@ -215,7 +221,8 @@ def test_an_export_that_holds_out_by_position_fails_the_gate_on_changed_data(tmp
         evaluate(model, tmp_path / f"{name}.npz", "--fail-under", 0, "--labels")
         for name in ("same", "changed")
     )
-    assert same["gate"]["passed"] and same["labels"] == list(swat_tf.data.hold_out((X, Y), 0.2)[1][1])
+    held = np.sort(swat_tf.data.hold_out((np.arange(len(Y)), Y), 0.2)[1][0])
+    assert same["gate"]["passed"] and (same["indices"], same["labels"]) == (list(held), list(Y[held]))
     assert not changed["gate"]["passed"] and "may include training examples" in changed["gate"]["reason"]
 
 

@@ -271,7 +271,7 @@ def test_a_variable_that_no_list_of_weights_shows_is_frozen_again_when_it_change
     model.layers[0].call = lambda x: tf.nn.conv2d(x, kernel, 1, "VALID")[:, 0, 0]
     model = keras.Model(inputs := keras.Input((13, 10, 3)), model.layers[0](inputs))
     for _ in range(2):
-        graphs = graphs_for(model, opened(model), IMAGES.shape[1:], {})
+        graphs = graphs_for(model, opened(model), View(IMAGES.shape[1:]), {})
         assert_close(graphs.run("forward", graphs.forward, (IMAGES,)), model(IMAGES))
         kernel.assign(-kernel)
 

@@ -129,11 +129,7 @@ def test_a_target_gives_the_linear_programs_answer(forms, form):
     weights, biases, x, y = support.linear_problem(count=300, classes=8)
     model = support.linear_model(weights, biases, "softmax")
     names = [f"class {number}" for number in range(8)]
-    options = {
-        "target": "class 2",
-        "class_names": names,
-        "attacks": "standard" if form == "live" else "quick",
-    }
+    options = {"target": "class 2", "class_names": names}
     result = swat_tf.evaluate(forms(model, form, x), x, y, epsilon=0.08, **options)
     expected = np.array([not can_be_made(2, weights, biases, row, 0.08) for row in x]) | (y == 2)
     assert 0.2 < expected[y != 2].mean() < 0.8
