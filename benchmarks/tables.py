@@ -74,7 +74,7 @@ def scale(options, folder):
 if __name__ == "__main__":
     parser = side_by_side.parser(__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000, 300_000, 1_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     options, jobs = side_by_side.chosen(parser, [loans, scale])
     with tempfile.TemporaryDirectory() as scratch:
         for job in jobs:

@@ -156,7 +156,7 @@ class Session(contextlib.ExitStack):
             view = View(
                 shape, self.goal.shift, source.filler, None if is_unsaid else bool(classifier.jit_compile)
             )
-            self.source = twin and _open_source(twin, view, source.packing, classifier)
+            self.source = _open_source(twin, view, source.packing, classifier) if twin else None
             self.graphs = graphs_for(model, classifier, view, options.loading)
             for graphs in filter(None, (self.graphs, self.source)):
                 graphs.try_xla()

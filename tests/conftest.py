@@ -34,6 +34,8 @@ LONGEST = (
     "classifiers/test_forms.py",
     "test_manual.py",
     "pretrained/test_pretrained.py",
+    "tables/test_known_answers.py",
+    "tables/test_training.py",
     "classifiers/test_deployed.py",
     "evaluation/test_masking.py",
     "evaluation/test_strength.py",
