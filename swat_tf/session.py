@@ -327,7 +327,7 @@ class Session(contextlib.ExitStack):
             *limits, numbers = given
             ball, (size, *settings) = reach.ball_around(x, threat, limits), tf.unstack(numbers[2:])
             task = self.goal.task(Task(logits_of, ball, labels, numbers[:2], batch_size=size))
-            task = copy.replace(task, clear_lead=graphs.classifier.clear_lead)
+            task = copy.replace(task, clear_lead=graphs.clear_lead)
             task = copy.replace(task, stop_early=stop_early, gradient_samples=gradient_samples)
             return _with_settings(attack, names, settings).obeying_rules(task)
 

@@ -60,7 +60,7 @@ def train(
             keep_best=keep_best,
             callbacks=[Reporter(lambda share: progress(share, 1, "Training")), _epoch_lines()],
             attacks=attacks,
-            jit_compile=request.xla,
+            jit_compile=request.xla and "auto",  # A refusal must not come after the training.
             max_examples=max_examples,
             progress=progress,
         )

@@ -86,6 +86,12 @@ class Graphs:
             faster = self._frozen[ramps]
         return self._viewed(x, faster or (lambda x: self.classifier.logits(x, ramps)))
 
+    @property
+    def clear_lead(self) -> float:
+        """Attacks may see XLA's answers, and the mistake that they stop at must be the model's own too."""
+        slack = 20 * self.classifier.precision if any(self.guide._under_xla.values()) else 0.0
+        return max(self.classifier.clear_lead, slack)
+
     def try_xla(self) -> None:
         """Compiles the model for the attacks. Their loops drop examples as they go, which XLA can't."""
         if self.view.jit_compile is False or self._under_xla:

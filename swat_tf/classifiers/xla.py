@@ -25,14 +25,18 @@ def logits(classifier: Classifier, ramps: bool) -> Any | None:
             tape.watch(x)
             answers = function(x)
             lead = answers[:, 0] - answers[:, 1]
-        return answers, tape.gradient(lead, x, unconnected_gradients="zero")
+        return answers, tape.gradient(
+            lead, x, unconnected_gradients="zero"
+        ) if classifier.has_gradients else x
 
     try:
         found = [graphs.traced(functools.partial(trial, each), spec)(x) for each in (plain, compiled)]
-    except tf.errors.InvalidArgumentError, tf.errors.UnimplementedError:
+    except tf.errors.OpError, LookupError:
         return None
     # A unit on the edge of a ReLU may fall either way, so the gradients only have to be near.
     for own, other, tolerance in zip(*found, (10 * classifier.precision, 0.1), strict=True):
+        if not np.array_equal(np.isfinite(own), np.isfinite(other)):
+            return None
         if not np.linalg.norm(np.nan_to_num(own - other)) <= tolerance * np.linalg.norm(np.nan_to_num(own)):
             return None
     return compiled

@@ -2,9 +2,12 @@
 
 import contextlib
 import shutil
+import threading
 from collections.abc import Iterator
 
 import tensorflow as tf
+
+_switching, _earlier = threading.Lock(), list[bool]()
 
 
 def has_gpu() -> bool:
@@ -32,9 +35,13 @@ def leave_gpus_to_others() -> None:
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
     """Recent GPUs multiply float32 with only 10 bits of mantissa (TF32), which can flip a close answer."""
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    settings = tf.config.experimental
+    # The switch is the whole process's, so the last of several threads to leave restores it.
+    with _switching:
+        _earlier.append(settings.tensor_float_32_execution_enabled())
+        settings.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(before)
+        with _switching:
+            settings.enable_tensor_float_32_execution(_earlier.pop())

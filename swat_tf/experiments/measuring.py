@@ -32,7 +32,7 @@ def measure(
         epsilon=axis.threat.epsilon,
         attacks=attacks,
         keep_examples=False,
-        jit_compile=model.xla_choice,
+        jit_compile=model.xla_choice and "auto",
         directory=directory and directory / "evaluation",
     )
     curve = None
@@ -43,7 +43,7 @@ def measure(
             epsilons=epsilons,
             feature_scale=axis.feature_scale,
             attacks=curve_attacks(attacks),
-            jit_compile=model.xla_choice,
+            jit_compile=model.xla_choice and "auto",
             directory=directory and directory / "curve",
         )
         result.include(curve)

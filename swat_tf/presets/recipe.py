@@ -70,7 +70,7 @@ class Preset:
         method, method_options: For `swat_tf.methods.get`.
         augment: How images are changed before the attack. True is the papers' `crop_and_flip`.
         class_weight: For `fit`: `"balanced"`, or a weight for some classes.
-        jit_compile: For `compile`, and for the attacks of searches and comparisons.
+        jit_compile: For `compile`. False also keeps the attacks of searches and comparisons from XLA.
         baseline_pgd: The attack of the `pgd` method when it stands in for this preset's own.
         test_pgd, test_epsilons: The attack and the grid of the paper's accuracy curve.
         stated: The fields that a paper or its authors' code gives. We chose the others.

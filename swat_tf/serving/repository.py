@@ -17,6 +17,7 @@ from swat_tf.tf_compat.runtime import load_into_session
 _VERSIONS_IN_MEMORY = 4
 # A network's activations take hundreds of times the memory of its inputs, so it gets this much at a time.
 _SLICE_BYTES = 2**18
+_MOST_RECORDS = 256
 
 
 class Refusal(Exception):
@@ -62,6 +63,8 @@ class Servable:
                 raise Refusal(f"The input {name!r} must have shape {declared}, not {array.shape}.")
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise Refusal(f"The input {name!r} holds NaN or an infinity. Inputs must be finite.")
+            if signature == exports.METADATA_SIGNATURE and array.size > _MOST_RECORDS:
+                raise Refusal(f"Each row gets the whole record, so ask for at most {_MOST_RECORDS}.")
         count, step = _slicing(definition, inputs)
         if count <= step:
             return self._run(definition, inputs)

@@ -324,6 +324,11 @@ class AdversarialModel(keras_hooks.ShardedModel):
         self.identity["optimizer"] = fingerprint.of_config(optimizer)
         self.identity["loss"] = loss if isinstance(loss, str | None) else fingerprint.of_config(loss)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        # Keras would save what "auto" came to on this machine.
+        config = super().get_compile_config()
+        return config and config | {"jit_compile": self.xla_choice}
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:

@@ -30,7 +30,8 @@ class _Exchange:
             if place >= len(self._sums):
                 self._sums += self._send(self._values[len(self._sums) :])
             # Every replica goes on to the same loss, so the gradient needs no call of its own.
-            return self._sums[place] + self._context.num_replicas_in_sync * (value - tf.stop_gradient(value))
+            own = tf.where(tf.math.is_finite(value), value, 0.0)
+            return self._sums[place] + self._context.num_replicas_in_sync * (own - tf.stop_gradient(own))
 
         return result
 

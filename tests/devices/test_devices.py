@@ -15,6 +15,7 @@ from swat_tf.classifiers import traces
 from swat_tf.core import devices
 from swat_tf.tf_compat import rewriting
 from swat_tf.tuning import search
+from swat_tf_cli import measuring, setup
 from tests.devices import agreement
 from tests.devices.graphs import host_only, step_of
 from tests.support import distance_to_boundary, linear_model, linear_problem, two_replicas
@@ -67,6 +68,7 @@ def test_on_a_gpu_attacks_use_xla_and_larger_batches_unless_xla_fails(monkeypatc
     monkeypatch.setattr(devices, "has_gpu", lambda: True)
     assert attacked(linear_model(WEIGHTS, BIASES)).robust.tolist() == ROBUST.tolist()
     assert is_compiled()
+    assert traces._latest[0][1].clear_lead == pytest.approx(2e-4)
     resizing = [
         keras.layers.Reshape((3, 4, 1)),
         keras.layers.Resizing(3, 4, "nearest"),
@@ -78,6 +80,18 @@ def test_on_a_gpu_attacks_use_xla_and_larger_batches_unless_xla_fails(monkeypatc
     with pytest.raises(ValueError, match="XLA can't run"):
         attacked(unsuited, jit_compile=True)
     assert [session.default_batch_size((224, 224, 3), on_gpu) for on_gpu in (False, True)] == [8, 64]
+
+
+def test_the_switch_reaches_the_model_and_a_saved_model_keeps_the_choice(tmp_path):
+    mlp().save(tmp_path / "plain.keras")
+    np.savez(tmp_path / "data.npz", x=X, y=Y)
+    for given in (True, False):
+        request = measuring.Request(model=str(tmp_path / "plain.keras"), data="", xla=given)
+        assert measuring.open_model(request).jit_compile is given
+        job = setup.prepare(setup.Request(data=str(tmp_path / "data.npz"), epsilon="0.1", xla=given))
+        assert job.preset.build_model(job.data).jit_compile is given
+    wrap(mlp()).save(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras").xla_choice == "auto"
 
 
 def test_batches_are_halved_until_they_fit_in_memory():
@@ -120,6 +134,12 @@ def test_an_evaluation_multiplies_in_full_float32_and_leaves_the_setting_as_it_w
     is_on = tf.config.experimental.tensor_float_32_execution_enabled
     attacked(linear_model(WEIGHTS, BIASES), progress=lambda *_: seen.add(is_on()))
     assert (seen, is_on()) == ({False}, True)
+    # As when two threads overlap.
+    first, second = devices.full_float32(), devices.full_float32()
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert not is_on()
+    second.__exit__(None, None, None)
+    assert is_on()
 
 
 def test_every_operation_of_a_step_and_of_the_standard_suite_has_a_gpu_kernel():
